@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: MIT */
+/* Connections to the control socket: greeting, checking and dispatching of their messages. */
+#ifndef UMBRA_DAEMON_CONN_H
+#define UMBRA_DAEMON_CONN_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "daemon/loop.h"
+#include "device/ctrl.h"
+#include "device/log.h"
+
+struct conn {
+	struct loop_watch watch;
+	const struct conn_role *role; /* NULL until greeted */
+	pid_t pid; /* as the daemon sees it; 0 if its PID namespace is out of sight */
+	uint64_t inode; /* from the greeting */
+	void *data; /* the role's own */
+};
+
+struct request {
+	struct conn *conn;
+	const void *in; /* 8-byte aligned, and as long as the operation says */
+	int in_fds[UMBRA_CTRL_MAX_FDS]; /* closed afterwards; set one to -1 to keep it */
+	unsigned int num_in_fds;
+	void *out; /* 8-byte aligned, zeroed, and as long as the operation says */
+	int out_fds[UMBRA_CTRL_MAX_FDS];
+	unsigned int num_out_fds;
+	bool close_out_fds; /* otherwise they are only lent to the reply */
+	char why[256];
+};
+
+struct conn_op {
+	int (*handle)(struct request *req); /* returns 0, or what request_refuse() returns */
+	uint32_t in_len; /* any other length drops the connection */
+	uint32_t out_len;
+	bool notice; /* gets no reply */
+};
+
+struct conn_role {
+	const struct conn_op *ops; /* indexed by operation; an unknown one drops the connection */
+	unsigned int num_ops;
+	int (*open)(struct conn *conn); /* optional; an errno refuses the greeting */
+	void (*writable)(struct conn *conn); /* see conn_want_write() */
+	void (*close)(struct conn *conn); /* optional; only after a successful greeting */
+};
+
+/* Defined by the code that serves each role. */
+extern const struct conn_role tool_role, context_role, events_role;
+
+/* Records the reason that goes back to the caller, and returns @err. */
+int request_refuse(struct request *req, int err, const char *fmt, ...) UMBRA_PRINTF(3, 4);
+
+/* While @want is set, the role's writable() is called whenever the socket has room. */
+void conn_want_write(struct conn *conn, bool want);
+
+/* Calls the role's close() and frees @conn. Not for use inside one of @conn's own handlers. */
+void conn_close(struct conn *conn);
+
+#endif

@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: MIT */
+/* The device as the rest of the daemon sees it. */
+#ifndef UMBRA_DAEMON_DEVICE_H
+#define UMBRA_DAEMON_DEVICE_H
+
+#include <stdint.h>
+
+#include "device/profile.h"
+
+struct json_object;
+
+/* Makes the shared memory. Called once, after loop_init(). Returns a positive errno. */
+int device_init(uint64_t node_guid);
+
+/* Replaces the GID table; an empty entry is all zeroes. */
+void device_set_gids(const uint8_t gids[UMBRA_GID_TABLE_LEN][16]);
+
+/* Each appends one flat object per row to the array @rows, all with the same members. */
+void device_show_clients(struct json_object *rows);
+void device_show_qps(struct json_object *rows);
+void device_show_cqs(struct json_object *rows);
+void device_show_mrs(struct json_object *rows);
+
+#endif

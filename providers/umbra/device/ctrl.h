@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The control socket: SOCK_SEQPACKET between a process and its fabric's daemon. Every message is a
+ * header and a body, and may carry descriptors. A request gets one reply, in order; a notice gets
+ * none. All functions use raw system calls, resume after signals and return a positive errno.
+ */
+#ifndef UMBRA_DEVICE_CTRL_H
+#define UMBRA_DEVICE_CTRL_H
+
+#include <assert.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Covers every message and every structure in shared memory. */
+#define UMBRA_PROTOCOL_VERSION 1
+
+#define UMBRA_CTRL_MAX_BODY 4096
+#define UMBRA_CTRL_MAX_FDS 4
+
+/* What a connection is for. Each role has its own operations. */
+enum umbra_role {
+	UMBRA_ROLE_TOOL, /* the umbra command */
+	UMBRA_ROLE_CONTEXT, /* an open device: see commands.h */
+	UMBRA_ROLE_EVENTS, /* after the greeting, the daemon alone writes: bare event records */
+	UMBRA_ROLE_COUNT,
+};
+
+/* The first request on every connection. Its number and layout never change. */
+#define UMBRA_OP_HELLO 0
+
+struct umbra_ctrl_header {
+	uint32_t op;
+	uint32_t status; /* in a reply: 0, or an errno with the reason as text for a body */
+};
+static_assert(sizeof(struct umbra_ctrl_header) == 8, "control header");
+
+struct umbra_hello {
+	uint32_t version;
+	uint32_t role;
+	uint64_t inode; /* of the caller's end, so that a later request can name this connection */
+};
+static_assert(sizeof(struct umbra_hello) == 16, "greeting");
+
+struct umbra_call {
+	uint32_t op;
+	const void *in;
+	size_t in_len;
+	const int *in_fds;
+	unsigned int num_in_fds;
+	void *out;
+	size_t out_len; /* the exact size of a successful reply */
+	int *out_fds; /* close-on-exec */
+	unsigned int num_out_fds; /* the exact count in a successful reply */
+	char why[256]; /* set whenever the call fails */
+};
+
+/*
+ * Connects to the daemon of this process's fabric, checks that it runs as this user and greets it.
+ * The descriptor is blocking and close-on-exec. On failure @why says what is wrong and what to do.
+ */
+int umbra_ctrl_connect(enum umbra_role role, int *fd, char *why, size_t why_len);
+
+/*
+ * Sends a request and waits for its reply. The caller keeps other requests off @fd meanwhile.
+ * Returns the daemon's errno, EIO if the daemon is gone, or EMFILE if a descriptor did not fit.
+ */
+int umbra_ctrl_call(int fd, struct umbra_call *call);
+
+/* Sends a notice. Safe beside a call in another thread. */
+int umbra_ctrl_notify(int fd, uint32_t op, const void *body, size_t len);
+
+#endif

@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: MIT */
+/* Messages to standard error, chosen by UMBRA_LOG. Without that variable nothing is printed. */
+#ifndef UMBRA_DEVICE_LOG_H
+#define UMBRA_DEVICE_LOG_H
+
+#include <stdbool.h>
+
+enum umbra_log_level {
+	UMBRA_LOG_OFF,
+	UMBRA_LOG_ERROR, /* the device cannot work */
+	UMBRA_LOG_WARN, /* a call was refused, or a work request failed */
+	UMBRA_LOG_INFO, /* objects come, go and change state */
+	UMBRA_LOG_DEBUG, /* requests wait and are retried */
+};
+
+#define UMBRA_PRINTF(fmt, args) __attribute__((format(printf, fmt, args)))
+
+/* Returns the level that @name stands for, or -1. */
+int umbra_log_parse(const char *name);
+
+bool umbra_log_enabled(enum umbra_log_level level);
+
+/*
+ * Writes one line that starts with "umbra: ", in one system call. Control characters become '?'.
+ * It keeps errno, raises no SIGPIPE and is no cancellation point.
+ */
+void umbra_log(enum umbra_log_level level, const char *fmt, ...) UMBRA_PRINTF(2, 3);
+
+/*
+ * Every refusal passes through here: it logs why at warn level, followed by the name of @err, sets
+ * errno to @err and returns @err.
+ */
+int umbra_refuse(int err, const char *fmt, ...) UMBRA_PRINTF(2, 3) __attribute__((cold));
+
+#endif

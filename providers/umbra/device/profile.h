@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/* What the device is and how much it holds. Every maximum here can be reached. */
+#ifndef UMBRA_DEVICE_PROFILE_H
+#define UMBRA_DEVICE_PROFILE_H
+
+#define UMBRA_DEVICE_NAME "umbra0"
+
+/* A locally administered OUI, and a part that no known program treats specially. */
+#define UMBRA_VENDOR_ID 0x02756d
+#define UMBRA_PART_ID 0x756d
+
+#define UMBRA_PORT 1
+#define UMBRA_PORT_WIDTH 2 /* 4X */
+#define UMBRA_PORT_SPEED 32 /* EDR */
+#define UMBRA_MTU 4096
+#define UMBRA_GID_TABLE_LEN 32
+#define UMBRA_PKEY 0xffff
+
+#define UMBRA_MAX_CLIENTS 4095
+#define UMBRA_MAX_PD (1u << 16)
+#define UMBRA_MAX_CQ (1u << 16)
+#define UMBRA_MAX_QP (1u << 17)
+#define UMBRA_MAX_MR (1u << 19)
+#define UMBRA_MAX_CQE ((1u << 22) - 1)
+#define UMBRA_MAX_WR (1u << 15)
+#define UMBRA_MAX_SGE 32
+#define UMBRA_MAX_INLINE 1024
+#define UMBRA_MAX_RD_ATOMIC 16
+#define UMBRA_MAX_MESSAGE (1u << 31)
+
+#endif
