@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: MIT */
+/* Registers the provider with libibverbs. */
+#include <stdlib.h>
+
+#include "abi/private.h"
+#include "device/profile.h"
+
+void *abi_alloc_context(struct ibv_device *device, int cmd_fd, size_t size,
+			size_t verbs_context_offset, const struct umbra_ops *ops)
+{
+	char *memory = _verbs_init_and_alloc_context(device, cmd_fd, size, verbs_context_offset, 0);
+
+	if (memory)
+		abi_set_ops((struct verbs_context *)(memory + verbs_context_offset), ops);
+	return memory;
+}
+
+void abi_uninit_context(struct verbs_context *context)
+{
+	verbs_uninit_context(context);
+}
+
+static struct verbs_context *open_device(struct ibv_device *device, int cmd_fd, void *data)
+{
+	return umbra_alloc_context(device, cmd_fd);
+}
+
+static struct abi_device *new_device(void *sysfs_record)
+{
+	struct abi_device *device = calloc(1, sizeof(*device));
+
+	if (device)
+		device->features = ABI_DEVICE_OPTIONAL_MR_ACCESS;
+	return device;
+}
+
+static void free_device(struct abi_device *device)
+{
+	free(device);
+}
+
+static const struct abi_match matches[] = {
+	{ .kind = ABI_MATCH_PATTERN, .pattern = "rdma_device:N" UMBRA_DEVICE_NAME },
+	{ .kind = ABI_MATCH_END },
+};
+
+/* Provider and daemon compare versions in their greeting, so any number in sysfs will do. */
+static const struct abi_driver driver = {
+	.name = "umbra",
+	.highest_kernel_abi = UINT32_MAX,
+	.matches = matches,
+	.open = open_device,
+	.new_device = new_device,
+	.free_device = free_device,
+};
+
+static __attribute__((constructor)) void register_driver(void)
+{
+	if (abi_layout_matches())
+		verbs_register_driver(&driver);
+	else if (getenv("UMBRA_DIR")) /* an installed plugin is loaded into other programs too */
+		abi_report_mismatch();
+}
