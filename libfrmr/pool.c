@@ -133,9 +133,9 @@ static int create(struct frmr_pool *pool, size_t count)
 	return err;
 }
 
-static int fill_to_floor(struct frmr_pool *pool)
+static int fill(struct frmr_pool *pool, size_t level)
 {
-	return pool->total < pool->pinned ? create(pool, pool->pinned - pool->total) : 0;
+	return pool->total < level ? create(pool, level - pool->total) : 0;
 }
 
 /* Destroys inactive handles, down to the floor. Drops the lock around each batch. */
@@ -239,23 +239,24 @@ void frmr_pool_drop(struct frmr_pool *pool)
 	pthread_mutex_lock(&pool->lock);
 	pool->total--;
 	trim_reserve(pool);
-	fill_to_floor(pool);
+	fill(pool, pool->pinned);
 	pthread_mutex_unlock(&pool->lock);
 }
 
 int frmr_pool_pin(struct frmr_pool *pool, uint64_t count)
 {
-	int err = 0;
+	int err;
 
 	if (count > FRMR_MAX_COUNT)
 		return EINVAL;
 
-	/* Handles may be dropped or destroyed while create runs, hence the loop. */
 	pthread_mutex_lock(&pool->lock);
-	while (!err && pool->total < count)
-		err = create(pool, count - pool->total);
-	if (!err)
+	err = fill(pool, count);
+	if (!err) {
 		pool->pinned = count;
+		/* Handles may have gone while create ran, under the old floor. */
+		fill(pool, pool->pinned);
+	}
 	pthread_mutex_unlock(&pool->lock);
 	return err;
 }
@@ -265,7 +266,7 @@ void frmr_pool_age(struct frmr_pool *pool)
 	pthread_mutex_lock(&pool->lock);
 	destroy_inactive(pool);
 	deactivate(pool);
-	fill_to_floor(pool);
+	fill(pool, pool->pinned);
 	pthread_mutex_unlock(&pool->lock);
 }
 
