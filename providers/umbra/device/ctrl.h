@@ -41,6 +41,8 @@ struct umbra_hello {
 };
 static_assert(sizeof(struct umbra_hello) == 16, "greeting");
 
+struct umbra_fabric;
+
 struct umbra_call {
 	uint32_t op;
 	const void *in;
@@ -57,8 +59,16 @@ struct umbra_call {
 /*
  * Connects to the daemon of this process's fabric, checks that it runs as this user and greets it.
  * The descriptor is blocking and close-on-exec. On failure @why says what is wrong and what to do.
+ * If the daemon has exited, the one that UMBRA_DAEMON names is started in its place.
  */
 int umbra_ctrl_connect(enum umbra_role role, int *fd, char *why, size_t why_len);
+
+/*
+ * The same for a given fabric and daemon. With a NULL @daemon none is started, and ECONNREFUSED
+ * says that none runs.
+ */
+int umbra_ctrl_connect_to(const struct umbra_fabric *fabric, const char *daemon,
+			  enum umbra_role role, int *fd, char *why, size_t why_len);
 
 /*
  * Sends a request and waits for its reply. The caller keeps other requests off @fd meanwhile.

@@ -4,6 +4,7 @@
 #define UMBRA_DEVICE_LOG_H
 
 #include <stdbool.h>
+#include <stddef.h>
 
 enum umbra_log_level {
 	UMBRA_LOG_OFF,
@@ -31,5 +32,8 @@ void umbra_log(enum umbra_log_level level, const char *fmt, ...) UMBRA_PRINTF(2,
  * errno to @err and returns @err.
  */
 int umbra_refuse(int err, const char *fmt, ...) UMBRA_PRINTF(2, 3) __attribute__((cold));
+
+/* Formats a reason into @why for the caller to report, and returns @err. */
+int umbra_explain(char *why, size_t why_len, int err, const char *fmt, ...) UMBRA_PRINTF(4, 5);
 
 #endif

@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: MIT
+#include "device/ctrl.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "device/fabric.h"
+#include "device/launch.h"
+#include "device/log.h"
+#include "device/message.h"
+
+#define GREETING_TIMEOUT_SEC 20
+
+static int call_failed(struct umbra_call *call, int err)
+{
+	if (err == EPIPE)
+		return umbra_explain(call->why, sizeof(call->why), EIO, "the daemon is gone");
+	return umbra_explain(call->why, sizeof(call->why), err, "cannot talk to the daemon: %s",
+			     strerror(err));
+}
+
+static int check_reply(struct umbra_call *call, const struct umbra_message *reply)
+{
+	/* The kernel's errno values end here. */
+	const uint32_t max_errno = 4095;
+
+	if (reply->header.op != call->op || reply->header.status > max_errno)
+		return call_failed(call, EPROTO);
+	if (reply->header.status)
+		return umbra_explain(call->why, sizeof(call->why), (int)reply->header.status,
+				     "%.*s", (int)reply->len, reply->body);
+	if (reply->fds_lost)
+		return umbra_explain(call->why, sizeof(call->why), EMFILE,
+				     "this process has run out of descriptors; raise ulimit -n");
+	if (reply->len != call->out_len || reply->num_fds != call->num_out_fds)
+		return call_failed(call, EPROTO);
+	return 0;
+}
+
+int umbra_ctrl_call(int fd, struct umbra_call *call)
+{
+	struct umbra_message reply;
+	int err;
+
+	err = umbra_message_send(fd, (struct umbra_ctrl_header){ .op = call->op }, call->in,
+				 call->in_len, call->in_fds, call->num_in_fds);
+	/* A daemon that turns a caller away says why before it closes. */
+	if (!err || err == EPIPE)
+		err = umbra_message_receive(fd, &reply);
+	if (err)
+		return call_failed(call, err);
+
+	err = check_reply(call, &reply);
+	if (err) {
+		umbra_close_fds(reply.fds, reply.num_fds);
+		return err;
+	}
+	if (reply.len)
+		memcpy(call->out, reply.body, reply.len);
+	if (reply.num_fds)
+		memcpy(call->out_fds, reply.fds, reply.num_fds * sizeof(int));
+	return 0;
+}
+
+int umbra_ctrl_notify(int fd, uint32_t op, const void *body, size_t len)
+{
+	int err =
+		umbra_message_send(fd, (struct umbra_ctrl_header){ .op = op }, body, len, NULL, 0);
+
+	return err == EPIPE ? EIO : err;
+}
+
+static void set_timeout(int fd, time_t seconds)
+{
+	const struct timeval timeout = { .tv_sec = seconds };
+
+	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
+	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
+}
+
+static int unreachable(const struct umbra_fabric *fabric, int err, char *why, size_t why_len)
+{
+	if (err == ENOENT || err == ECONNREFUSED || err == EIO)
+		return umbra_explain(why, why_len, ECONNREFUSED,
+				     "no daemon serves %s; start this program with `umbra run`",
+				     fabric->path);
+	if (err == EAGAIN)
+		return umbra_explain(why, why_len, ETIMEDOUT,
+				     "the daemon of %s has not answered for %d s; is it stopped?",
+				     fabric->path, GREETING_TIMEOUT_SEC);
+	return umbra_explain(why, why_len, err, "cannot connect to the daemon of %s: %s",
+			     fabric->path, strerror(err));
+}
+
+static int greet(const struct umbra_fabric *fabric, enum umbra_role role, int fd, char *why,
+		 size_t why_len)
+{
+	struct umbra_hello hello = { .version = UMBRA_PROTOCOL_VERSION, .role = role };
+	struct umbra_call call = { .op = UMBRA_OP_HELLO, .in = &hello, .in_len = sizeof(hello) };
+	socklen_t len = sizeof(struct ucred);
+	struct ucred peer;
+	struct stat st;
+	int err;
+
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) || fstat(fd, &st))
+		return unreachable(fabric, errno, why, why_len);
+	if (peer.uid != geteuid())
+		return umbra_explain(why, why_len, EACCES,
+				     "the daemon of %s runs as user %u, not as user %u",
+				     fabric->path, peer.uid, geteuid());
+
+	hello.inode = st.st_ino;
+	err = umbra_ctrl_call(fd, &call);
+	if (err == EIO || err == EAGAIN)
+		return unreachable(fabric, err, why, why_len);
+	return err ? umbra_explain(why, why_len, err, "%s", call.why) : 0;
+}
+
+/* A daemon that exits before it has answered counts as none. One that has answered stays. */
+static int dial(const struct umbra_fabric *fabric, enum umbra_role role, int *fd, char *why,
+		size_t why_len)
+{
+	int sock = (int)syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+	struct sockaddr_un addr;
+	int err;
+
+	if (sock < 0)
+		return unreachable(fabric, errno, why, why_len);
+	umbra_fabric_address(fabric, &addr);
+	set_timeout(sock, GREETING_TIMEOUT_SEC);
+	do
+		err = syscall(SYS_connect, sock, &addr, sizeof(addr)) ? errno : 0;
+	while (err == EINTR);
+
+	err = err ? unreachable(fabric, err, why, why_len) :
+		    greet(fabric, role, sock, why, why_len);
+	if (err) {
+		syscall(SYS_close, sock);
+		return err;
+	}
+	set_timeout(sock, 0);
+	*fd = sock;
+	return 0;
+}
+
+/* Callers take turns under a lock on the directory: the first starts a daemon, the rest find it. */
+static int launch_and_dial(const struct umbra_fabric *fabric, const char *daemon,
+			   enum umbra_role role, int *fd, char *why, size_t why_len)
+{
+	int turn = (int)syscall(SYS_openat, fabric->fd, ".", O_RDONLY | O_CLOEXEC);
+	int err;
+
+	if (turn < 0)
+		return unreachable(fabric, errno, why, why_len);
+	/* Where directories cannot be locked, the daemon's own lock still admits only one. */
+	while (flock(turn, LOCK_EX) && errno == EINTR)
+		;
+	err = dial(fabric, role, fd, why, why_len);
+	if (err == ECONNREFUSED) {
+		err = umbra_launch(fabric, daemon, why, why_len);
+		if (!err)
+			err = dial(fabric, role, fd, why, why_len);
+	}
+	/* Closing is not enough if another thread has forked meanwhile. */
+	flock(turn, LOCK_UN);
+	syscall(SYS_close, turn);
+	return err;
+}
+
+int umbra_ctrl_connect_to(const struct umbra_fabric *fabric, const char *daemon,
+			  enum umbra_role role, int *fd, char *why, size_t why_len)
+{
+	int err = dial(fabric, role, fd, why, why_len);
+
+	if (err == ECONNREFUSED && daemon && *daemon)
+		err = launch_and_dial(fabric, daemon, role, fd, why, why_len);
+	return err;
+}
+
+int umbra_ctrl_connect(enum umbra_role role, int *fd, char *why, size_t why_len)
+{
+	/* Events belong to a context, and a new daemon would not know it. */
+	const char *daemon = role == UMBRA_ROLE_EVENTS ? NULL : secure_getenv("UMBRA_DAEMON");
+	struct umbra_fabric fabric;
+	int err;
+
+	err = umbra_fabric_open(&fabric, false, why, why_len);
+	if (err)
+		return err;
+	err = umbra_ctrl_connect_to(&fabric, daemon, role, fd, why, why_len);
+	umbra_fabric_close(&fabric);
+	return err;
+}

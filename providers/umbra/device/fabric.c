@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: MIT
+#include "device/fabric.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "device/log.h"
+#include "device/util.h"
+
+static bool is_usable(const char *dir, bool must_own)
+{
+	struct stat st;
+
+	return dir && dir[0] == '/' && !stat(dir, &st) && S_ISDIR(st.st_mode) &&
+	       (!must_own || st.st_uid == geteuid()) &&
+	       !faccessat(AT_FDCWD, dir, W_OK | X_OK, AT_EACCESS);
+}
+
+static int default_path(char path[PATH_MAX], char *why, size_t why_len)
+{
+	char login_dir[32];
+	/* su leaves another user's XDG_RUNTIME_DIR behind, and cron sets none. */
+	const struct {
+		const char *dir;
+		bool must_own;
+	} homes[] = {
+		{ secure_getenv("XDG_RUNTIME_DIR"), true },
+		{ login_dir, true },
+		{ secure_getenv("TMPDIR"), false },
+		{ "/tmp", false },
+		{ "/dev/shm", false },
+	};
+	struct stat netns;
+
+	/* A kernel without network namespaces has no such file. */
+	if (stat("/proc/self/ns/net", &netns))
+		netns.st_ino = 0;
+	snprintf(login_dir, sizeof(login_dir), "/run/user/%u", geteuid());
+
+	for (size_t i = 0; i < ARRAY_SIZE(homes); i++) {
+		if (!is_usable(homes[i].dir, homes[i].must_own))
+			continue;
+		snprintf(path, PATH_MAX, "%s/umbra-%u-%ju", homes[i].dir, geteuid(),
+			 (uintmax_t)netns.st_ino);
+		return 0;
+	}
+	return umbra_explain(why, why_len, EROFS,
+			     "found no writable place for the fabric directory; set UMBRA_DIR");
+}
+
+static int too_long(const char *path, char *why, size_t why_len)
+{
+	return umbra_explain(
+		why, why_len, ENAMETOOLONG,
+		"the path of the fabric directory %.40s... is longer than %d bytes; set UMBRA_DIR to a shorter one",
+		path, UMBRA_FABRIC_MAX_PATH);
+}
+
+static int choose_path(char path[PATH_MAX], char *why, size_t why_len)
+{
+	const char *named = secure_getenv("UMBRA_DIR");
+	size_t len;
+
+	if (!named || !*named)
+		return default_path(path, why, why_len);
+
+	/* A final slash would make the kernel follow a symbolic link. */
+	len = strlen(named);
+	while (len > 1 && named[len - 1] == '/')
+		len--;
+	if (len > UMBRA_FABRIC_MAX_PATH)
+		return too_long(named, why, why_len);
+	snprintf(path, PATH_MAX, "%.*s", (int)len, named);
+	return 0;
+}
+
+static int check_status(const char *path, const struct stat *st, char *why, size_t why_len)
+{
+	if (S_ISLNK(st->st_mode))
+		return umbra_explain(
+			why, why_len, ELOOP,
+			"the fabric directory %s is a symbolic link; set UMBRA_DIR to a real directory",
+			path);
+	if (!S_ISDIR(st->st_mode))
+		return umbra_explain(why, why_len, ENOTDIR,
+				     "%s is not a directory; set UMBRA_DIR to one", path);
+	if (st->st_uid != geteuid())
+		return umbra_explain(
+			why, why_len, EACCES,
+			"the fabric directory %s is owned by user %u, not by user %u; set UMBRA_DIR to one of your own",
+			path, st->st_uid, geteuid());
+	if (st->st_mode & (S_IWGRP | S_IWOTH))
+		return umbra_explain(
+			why, why_len, EACCES,
+			"others can write to the fabric directory %s (mode %04o); give it mode 0700",
+			path, st->st_mode & ALLPERMS);
+	return 0;
+}
+
+static int cannot(const char *verb, const char *path, char *why, size_t why_len)
+{
+	int err = errno;
+
+	return umbra_explain(why, why_len, err, "cannot %s the fabric directory %s: %s", verb, path,
+			     strerror(err));
+}
+
+static int check_and_resolve(struct umbra_fabric *fabric, const char *path, char *why,
+			     size_t why_len)
+{
+	char resolved[PATH_MAX];
+	struct stat st;
+	size_t len;
+	int err;
+
+	if (fstat(fabric->fd, &st))
+		return cannot("inspect", path, why, why_len);
+	err = check_status(path, &st, why, why_len);
+	if (err)
+		return err;
+	if (!realpath(path, resolved))
+		return cannot("resolve", path, why, why_len);
+	len = strlen(resolved);
+	if (len > UMBRA_FABRIC_MAX_PATH)
+		return too_long(resolved, why, why_len);
+	memcpy(fabric->path, resolved, len + 1);
+	return 0;
+}
+
+int umbra_fabric_open(struct umbra_fabric *fabric, bool create, char *why, size_t why_len)
+{
+	char path[PATH_MAX];
+	int err;
+
+	err = choose_path(path, why, why_len);
+	if (err)
+		return err;
+	if (create && mkdir(path, S_IRWXU) && errno != EEXIST)
+		return cannot("create", path, why, why_len);
+
+	/* O_PATH opens whatever is there, so that the checks can say what is wrong with it. */
+	fabric->fd = (int)syscall(SYS_openat, AT_FDCWD, path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	if (fabric->fd < 0)
+		return cannot("open", path, why, why_len);
+	err = check_and_resolve(fabric, path, why, why_len);
+	if (err)
+		umbra_fabric_close(fabric);
+	return err;
+}
+
+void umbra_fabric_close(struct umbra_fabric *fabric)
+{
+	syscall(SYS_close, fabric->fd);
+	fabric->fd = -1;
+}
+
+void umbra_fabric_address(const struct umbra_fabric *fabric, struct sockaddr_un *addr)
+{
+	const int room = sizeof(addr->sun_path);
+
+	*addr = (struct sockaddr_un){ .sun_family = AF_UNIX };
+	if (snprintf(addr->sun_path, room, "%s/" UMBRA_FABRIC_SOCKET, fabric->path) >= room)
+		snprintf(addr->sun_path, room, "/proc/thread-self/fd/%d/" UMBRA_FABRIC_SOCKET,
+			 fabric->fd);
+}
+
+/* A lock belongs to the open file, which a mapping keeps open once its descriptor is closed. */
+void umbra_fabric_hold(void)
+{
+	const char *dir = secure_getenv("UMBRA_DIR");
+	char path[UMBRA_FABRIC_MAX_PATH + sizeof("/" UMBRA_FABRIC_USERS)];
+	int saved_errno = errno;
+	int fd;
+
+	if (!dir || strlen(dir) > UMBRA_FABRIC_MAX_PATH)
+		return;
+	snprintf(path, sizeof(path), "%s/" UMBRA_FABRIC_USERS, dir);
+	fd = (int)syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	if (fd >= 0) {
+		if (!flock(fd, LOCK_SH | LOCK_NB))
+			(void)mmap(NULL, 1, PROT_NONE, MAP_PRIVATE, fd, 0);
+		syscall(SYS_close, fd);
+	}
+	errno = saved_errno;
+}

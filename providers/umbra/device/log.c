@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: MIT
+#include "device/log.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "device/util.h"
+
+/* Below PIPE_BUF, so that lines of several processes do not mix. */
+#define MAX_LINE 1024
+
+static const char *const level_names[] = {
+	[UMBRA_LOG_ERROR] = "error",
+	[UMBRA_LOG_WARN] = "warn",
+	[UMBRA_LOG_INFO] = "info",
+	[UMBRA_LOG_DEBUG] = "debug",
+};
+
+int umbra_log_parse(const char *name)
+{
+	if (!name || !*name)
+		return UMBRA_LOG_OFF;
+	for (size_t level = UMBRA_LOG_ERROR; level < ARRAY_SIZE(level_names); level++)
+		if (!strcmp(name, level_names[level]))
+			return (int)level;
+	return -1;
+}
+
+bool umbra_log_enabled(enum umbra_log_level level)
+{
+	static atomic_int chosen = -1;
+	int limit = atomic_load_explicit(&chosen, memory_order_relaxed);
+
+	if (limit < 0) {
+		limit = umbra_log_parse(getenv("UMBRA_LOG"));
+		/* Whoever misspells the level still wants to hear what went wrong. */
+		if (limit < 0)
+			limit = UMBRA_LOG_WARN;
+		atomic_store_explicit(&chosen, limit, memory_order_relaxed);
+	}
+	return (int)level <= limit;
+}
+
+/* A SIGPIPE that this write raises is taken back; one that was pending is the application's. */
+static void write_quietly(const char *line, size_t len)
+{
+	const struct timespec no_wait = { 0 };
+	sigset_t sigpipe, saved, pending;
+	long written;
+
+	sigemptyset(&sigpipe);
+	sigaddset(&sigpipe, SIGPIPE);
+	pthread_sigmask(SIG_BLOCK, &sigpipe, &saved);
+	sigpending(&pending);
+	do
+		written = syscall(SYS_write, STDERR_FILENO, line, len);
+	while (written < 0 && errno == EINTR);
+	if (written < 0 && errno == EPIPE && !sigismember(&pending, SIGPIPE))
+		syscall(SYS_rt_sigtimedwait, &sigpipe, NULL, &no_wait, _NSIG / 8);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+}
+
+void umbra_log(enum umbra_log_level level, const char *fmt, ...)
+{
+	static const char prefix[] = "umbra: ";
+	size_t len = sizeof(prefix) - 1;
+	int saved_errno = errno;
+	char line[MAX_LINE];
+	va_list args;
+
+	if (!umbra_log_enabled(level))
+		return;
+
+	memcpy(line, prefix, sizeof(prefix));
+	va_start(args, fmt);
+	vsnprintf(line + len, sizeof(line) - len, fmt, args);
+	va_end(args);
+	for (; line[len]; len++)
+		if ((unsigned char)line[len] < ' ' || line[len] == '\x7f')
+			line[len] = '?';
+	line[len++] = '\n';
+	write_quietly(line, len);
+	errno = saved_errno;
+}
+
+int umbra_refuse(int err, const char *fmt, ...)
+{
+	if (umbra_log_enabled(UMBRA_LOG_WARN)) {
+		const char *name = strerrorname_np(err);
+		char why[MAX_LINE - 64];
+		va_list args;
+
+		va_start(args, fmt);
+		vsnprintf(why, sizeof(why), fmt, args);
+		va_end(args);
+		umbra_log(UMBRA_LOG_WARN, "%s (%s)", why, name ? name : "unknown error");
+	}
+	errno = err;
+	return err;
+}
+
+int umbra_explain(char *why, size_t why_len, int err, const char *fmt, ...)
+{
+	va_list args;
+
+	va_start(args, fmt);
+	vsnprintf(why, why_len, fmt, args);
+	va_end(args);
+	return err;
+}

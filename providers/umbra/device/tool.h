@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: MIT */
+/* What the umbra command asks of the daemon, on a connection of UMBRA_ROLE_TOOL. */
+#ifndef UMBRA_DEVICE_TOOL_H
+#define UMBRA_DEVICE_TOOL_H
+
+#include "device/ctrl.h"
+
+enum umbra_tool_op {
+	/* Takes a pidfd, and keeps the daemon alive until that process exits. */
+	UMBRA_TOOL_FOLLOW = UMBRA_OP_HELLO + 1,
+	/* Takes struct umbra_tool_show, and returns a file that holds a JSON array of rows. */
+	UMBRA_TOOL_SHOW,
+};
+
+enum umbra_table {
+	UMBRA_TABLE_QP,
+	UMBRA_TABLE_CQ,
+	UMBRA_TABLE_MR,
+	UMBRA_TABLE_CLIENTS,
+	UMBRA_TABLE_COUNT,
+};
+
+struct umbra_tool_show {
+	uint32_t table;
+	uint32_t reserved;
+};
+static_assert(sizeof(struct umbra_tool_show) == 8, "show request");
+
+#endif
