@@ -1,1 +1,14 @@
 # SPDX-License-Identifier: MIT
+pkg_check_modules(JSONC REQUIRED IMPORTED_TARGET GLOBAL json-c)
+
+# All of the daemon but main(), so that tests can link it too.
+add_library(umbrad-core STATIC conn.c events.c life.c loop.c tool.c)
+target_link_libraries(umbrad-core PUBLIC umbra-common PkgConfig::JSONC)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/device.c AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/netdev.c)
+  add_executable(umbrad main.c)
+  target_link_libraries(umbrad PRIVATE umbrad-core)
+  set_target_properties(umbrad PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBEXECDIR}/umbra)
+  install(TARGETS umbrad RUNTIME DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/umbra)
+endif()

@@ -15,6 +15,7 @@ struct conn {
 	const struct conn_role *role; /* NULL until greeted */
 	pid_t pid; /* as the daemon sees it; 0 if its PID namespace is out of sight */
 	uint64_t inode; /* from the greeting */
+	struct loop_timer greeting; /* drops a caller that never greets */
 	void *data; /* the role's own */
 };
 
@@ -56,5 +57,8 @@ void conn_want_write(struct conn *conn, bool want);
 
 /* Calls the role's close() and frees @conn. Not for use inside one of @conn's own handlers. */
 void conn_close(struct conn *conn);
+
+/* Serves the connections that arrive on the non-blocking listener @fd. Returns a positive errno. */
+int conn_listen(int fd);
 
 #endif

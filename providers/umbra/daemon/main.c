@@ -1,0 +1,220 @@
+// SPDX-License-Identifier: MIT
+/* umbrad: leaves its starter behind, takes the fabric, and reports as device/launch.h says. */
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "daemon/conn.h"
+#include "daemon/device.h"
+#include "daemon/life.h"
+#include "daemon/netdev.h"
+#include "daemon/sysfs.h"
+#include "device/util.h"
+
+#define LOCK_TIMEOUT_SEC 10
+#define MAX_OLD_LOG (1 << 20)
+
+static int lock_fd;
+
+static int open_in_fabric(const char *name, int flags)
+{
+	return openat(daemon_fabric.fd, name, flags | O_CREAT | O_NOFOLLOW | O_CLOEXEC,
+		      S_IRUSR | S_IWUSR);
+}
+
+/* Handlers that are in place by now are a sanitizer's; only ignored signals were inherited. */
+static void reset_signals(void)
+{
+	struct sigaction action;
+	sigset_t none;
+
+	for (int sig = 1; sig < NSIG; sig++)
+		if (!sigaction(sig, NULL, &action) && action.sa_handler == SIG_IGN)
+			signal(sig, SIG_DFL);
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+static void raise_limit(int resource)
+{
+	struct rlimit limit;
+
+	if (getrlimit(resource, &limit))
+		return;
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(resource, &limit);
+}
+
+static int detach(void)
+{
+	cpu_set_t every_cpu;
+
+	closefrom(STDERR_FILENO + 1);
+	close(STDIN_FILENO);
+	if (open("/dev/null", O_RDWR) != STDIN_FILENO || chdir("/"))
+		return errno;
+	setsid();
+	umask(S_IRWXG | S_IRWXO);
+	reset_signals();
+	memset(&every_cpu, 0xff, sizeof(every_cpu));
+	sched_setaffinity(0, sizeof(every_cpu), &every_cpu);
+	raise_limit(RLIMIT_NOFILE);
+	raise_limit(RLIMIT_FSIZE); /* it bounds shared memory too */
+	return 0;
+}
+
+static void interrupt(int sig)
+{
+}
+
+/* Nobody answered on the socket, so a daemon that holds the lock is on its way out. */
+static int take_lock(void)
+{
+	const struct sigaction wake = { .sa_handler = interrupt };
+	int err;
+
+	lock_fd = open_in_fabric(UMBRA_FABRIC_LOCK, O_RDWR);
+	if (lock_fd < 0)
+		return errno;
+	sigaction(SIGALRM, &wake, NULL);
+	alarm(LOCK_TIMEOUT_SEC);
+	err = flock(lock_fd, LOCK_EX) ? errno : 0;
+	alarm(0);
+	signal(SIGALRM, SIG_DFL);
+	if (err)
+		return err == EINTR ? EBUSY : err;
+	return ftruncate(lock_fd, 0) || dprintf(lock_fd, "%d\n", getpid()) < 0 ? errno : 0;
+}
+
+/* What an earlier daemon wrote may tell why it died, so it stays unless it has grown large. */
+static int open_log(void)
+{
+	int fd = open_in_fabric(UMBRA_FABRIC_LOG, O_WRONLY | O_APPEND);
+	int err = 0;
+
+	if (fd < 0)
+		return errno;
+	if ((lseek(fd, 0, SEEK_END) > MAX_OLD_LOG && ftruncate(fd, 0)) ||
+	    dup2(fd, STDERR_FILENO) < 0)
+		err = errno;
+	close(fd);
+	return err;
+}
+
+static void signalled(struct loop_watch *watch, uint32_t events)
+{
+	loop_stop();
+}
+
+static int catch_signals(void)
+{
+	static struct loop_watch watch = { .ready = signalled };
+	sigset_t stop;
+
+	sigemptyset(&stop);
+	sigaddset(&stop, SIGINT);
+	sigaddset(&stop, SIGTERM);
+	sigprocmask(SIG_BLOCK, &stop, NULL);
+	watch.fd = signalfd(-1, &stop, SFD_CLOEXEC);
+	return watch.fd < 0 ? errno : loop_add(&watch, EPOLLIN);
+}
+
+static int make_device(void)
+{
+	return device_init(sysfs_node_guid());
+}
+
+static int open_socket(void)
+{
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	struct sockaddr_un addr;
+
+	umbra_fabric_address(&daemon_fabric, &addr);
+	unlinkat(daemon_fabric.fd, UMBRA_FABRIC_SOCKET, 0);
+	if (fd < 0 || bind(fd, (struct sockaddr *)&addr, sizeof(addr)) || listen(fd, SOMAXCONN))
+		return errno;
+	return conn_listen(fd);
+}
+
+/* Once the lock file is gone, the name of the socket may be a successor's. */
+static void remove_socket(void)
+{
+	struct stat st;
+
+	if (!fstat(lock_fd, &st) && st.st_nlink)
+		unlinkat(daemon_fabric.fd, UMBRA_FABRIC_SOCKET, 0);
+}
+
+static int start(void)
+{
+	static const struct {
+		int (*run)(void);
+		const char *what;
+	} steps[] = {
+		{ take_lock, "take the lock" },
+		{ open_log, "open the log" },
+		{ loop_init, "start the event loop" },
+		{ catch_signals, "catch signals" },
+		{ make_device, "make the device" },
+		{ netdev_init, "write the sysfs tree" },
+		{ open_socket, "open the control socket" },
+		{ life_init, "open the users file" },
+	};
+	char why[512];
+	int err;
+
+	err = umbra_fabric_open(&daemon_fabric, false, why, sizeof(why));
+	if (err) {
+		dprintf(STDOUT_FILENO, "%s\n", why);
+		return err;
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(steps) && !err; i++) {
+		err = steps[i].run();
+		if (err)
+			dprintf(STDOUT_FILENO, "failed to %s in %s: %s\n", steps[i].what,
+				daemon_fabric.path, strerror(err));
+	}
+	return err;
+}
+
+int main(int argc, char **argv)
+{
+	int err;
+
+	if (argc != 2 || argv[1][0] != '/') {
+		fputs("umbrad is started by umbra, never by hand: try `umbra --help`\n", stderr);
+		return 2;
+	}
+	err = detach();
+	if (!err && (setenv("UMBRA_DIR", argv[1], 1) || setenv("UMBRA_LOG", "error", 0)))
+		err = errno;
+	if (err) {
+		dprintf(STDOUT_FILENO, "failed to detach: %s\n", strerror(err));
+		return EXIT_FAILURE;
+	}
+	if (start())
+		return EXIT_FAILURE;
+
+	/* If the starter has died meanwhile, the next one finds this daemon. */
+	dprintf(STDOUT_FILENO, "%c", '\0');
+	dup2(STDIN_FILENO, STDOUT_FILENO);
+
+	err = loop_run();
+	if (err)
+		umbra_log(UMBRA_LOG_ERROR, "the event loop failed: %s", strerror(err));
+	remove_socket();
+	return err ? EXIT_FAILURE : EXIT_SUCCESS;
+}
