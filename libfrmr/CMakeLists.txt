@@ -38,3 +38,14 @@ install(EXPORT frmr NAMESPACE frmr:: FILE frmr-config.cmake DESTINATION ${packag
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/frmr-config-version.cmake DESTINATION ${package_dir})
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/libfrmr.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/frmr TYPE INCLUDE)
+
+# A page is installed under each name that its NAME section lists.
+file(GLOB pages CONFIGURE_DEPENDS man/*.3)
+foreach(page IN LISTS pages)
+  file(STRINGS ${page} summary REGEX "^frmr_.* \\\\- " LIMIT_COUNT 1)
+  string(REGEX MATCHALL "frmr_[a-z_]+" functions "${summary}")
+  foreach(function IN LISTS functions)
+    install(FILES ${page} DESTINATION ${CMAKE_INSTALL_MANDIR}/man3 RENAME ${function}.3)
+  endforeach()
+endforeach()
+install(FILES man/frmr.7 DESTINATION ${CMAKE_INSTALL_MANDIR}/man7)
