@@ -1,4 +1,4 @@
-/* SPDX-License-Identifier: MIT */
+// SPDX-License-Identifier: MIT
 /*
  * Releases that share an ABI number can still differ in layout, and a plugin built for the wrong
  * one corrupts the heap. So the running library is tried out on scratch objects, each with room

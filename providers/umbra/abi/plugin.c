@@ -1,4 +1,4 @@
-/* SPDX-License-Identifier: MIT */
+// SPDX-License-Identifier: MIT
 /* Registers the provider with libibverbs. */
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-/* SPDX-License-Identifier: MIT */
+// SPDX-License-Identifier: MIT
 /* Where each release of libibverbs looks for each operation. */
 #include <assert.h>
 #include <string.h>

@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: MIT
 pkg_check_modules(JSONC REQUIRED IMPORTED_TARGET GLOBAL json-c)
+pkg_check_modules(NLROUTE REQUIRED IMPORTED_TARGET GLOBAL libnl-route-3.0)
 
 # All of the daemon but main(), so that tests can link it too.
-add_library(umbrad-core STATIC conn.c events.c life.c loop.c tool.c)
-target_link_libraries(umbrad-core PUBLIC umbra-common PkgConfig::JSONC)
+add_library(umbrad-core STATIC conn.c events.c life.c loop.c netdev.c sysfs.c tool.c)
+target_link_libraries(umbrad-core PUBLIC umbra-common PkgConfig::JSONC PkgConfig::NLROUTE)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/device.c AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/netdev.c)
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/device.c)
   add_executable(umbrad main.c)
   target_link_libraries(umbrad PRIVATE umbrad-core)
   set_target_properties(umbrad PROPERTIES

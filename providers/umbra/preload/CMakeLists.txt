@@ -1,1 +1,11 @@
 # SPDX-License-Identifier: MIT
+add_library(umbra-preload MODULE calls.c node.c real.c uverbs.c)
+target_link_libraries(umbra-preload PRIVATE umbra-common ${CMAKE_DL_LIBS})
+# libc declares paths non-null, but passes a null one on to the kernel, and so must we.
+target_compile_options(umbra-preload PRIVATE
+  -fno-delete-null-pointer-checks -fno-sanitize=nonnull-attribute)
+# Binding at load keeps the dynamic linker out of calls made from signal handlers.
+target_link_options(umbra-preload PRIVATE LINKER:-z,now)
+set_target_properties(umbra-preload PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR}/umbra)
+install(TARGETS umbra-preload LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/umbra)

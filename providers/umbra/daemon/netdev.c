@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: MIT
+#include <errno.h>
+#include <netlink/netlink.h>
+#include <netlink/route/addr.h>
+#include <netlink/route/link.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/epoll.h>
+
+#include "daemon/device.h"
+#include "daemon/loop.h"
+#include "daemon/netdev.h"
+#include "daemon/sysfs.h"
+#include "device/log.h"
+
+#define LOOPBACK_IFINDEX 1
+
+/* Notifications read in one turn of the loop, so that a storm of them starves nobody. */
+#define NOTIFICATION_BATCH 256
+
+/* The host's interfaces and addresses at one moment. */
+struct host {
+	struct nl_cache *links;
+	struct nl_cache *addrs;
+};
+
+struct gid_table {
+	struct gid_entry entry[UMBRA_GID_TABLE_LEN];
+};
+
+static struct gid_table current;
+static struct nl_sock *queries, *notifications;
+
+static struct in6_addr map_ipv4(const void *addr)
+{
+	struct in6_addr gid = { .s6_addr = { [10] = 0xff, [11] = 0xff } };
+
+	memcpy(&gid.s6_addr[12], addr, sizeof(struct in_addr));
+	return gid;
+}
+
+/* Returns the index of @gid, or -1. The unspecified address finds the first free entry. */
+static int find_gid(const struct gid_table *table, const struct in6_addr *gid)
+{
+	for (int i = 0; i < UMBRA_GID_TABLE_LEN; i++)
+		if (IN6_ARE_ADDR_EQUAL(&table->entry[i].gid, gid))
+			return i;
+	return -1;
+}
+
+/* Returns false unless @addr is a usable address of @family. */
+static bool to_entry(const struct host *host, struct rtnl_addr *addr, int family,
+		     struct gid_entry *entry)
+{
+	size_t len = family == AF_INET ? sizeof(struct in_addr) : sizeof(struct in6_addr);
+	struct nl_addr *local = rtnl_addr_get_local(addr);
+
+	if (rtnl_addr_get_family(addr) != family || !local || nl_addr_get_len(local) != len)
+		return false;
+	if (rtnl_addr_get_flags(addr) & (IFA_F_TENTATIVE | IFA_F_DADFAILED))
+		return false;
+
+	memset(entry, 0, sizeof(*entry));
+	if (family == AF_INET)
+		entry->gid = map_ipv4(nl_addr_get_binary_addr(local));
+	else
+		memcpy(&entry->gid, nl_addr_get_binary_addr(local), len);
+	return rtnl_link_i2name(host->links, rtnl_addr_get_ifindex(addr), entry->netdev,
+				sizeof(entry->netdev)) != NULL;
+}
+
+/*
+ * Adds the host's addresses of @family that @table lacks: with @known, only those in the current
+ * table and at the same index; else wherever there is room. Returns how many found no index.
+ */
+static unsigned int add_addresses(struct gid_table *table, const struct host *host, int family,
+				  bool known)
+{
+	unsigned int left_out = 0;
+	struct gid_entry entry;
+	struct nl_object *obj;
+	int index;
+
+	for (obj = nl_cache_get_first(host->addrs); obj; obj = nl_cache_get_next(obj)) {
+		if (!to_entry(host, (struct rtnl_addr *)obj, family, &entry) ||
+		    find_gid(table, &entry.gid) >= 0)
+			continue;
+		index = known ? find_gid(&current, &entry.gid) : find_gid(table, &in6addr_any);
+		if (index > 0)
+			table->entry[index] = entry;
+		else
+			left_out++;
+	}
+	return left_out;
+}
+
+static void fill_table(struct gid_table *table, const struct host *host)
+{
+	unsigned int left_out;
+
+	rtnl_link_i2name(host->links, LOOPBACK_IFINDEX, table->entry[0].netdev, IF_NAMESIZE);
+	add_addresses(table, host, AF_INET, true);
+	add_addresses(table, host, AF_INET6, true);
+	left_out = add_addresses(table, host, AF_INET, false);
+	left_out += add_addresses(table, host, AF_INET6, false);
+	if (left_out)
+		umbra_log(UMBRA_LOG_WARN, "the GID table holds %d addresses; %u more get no GID",
+			  UMBRA_GID_TABLE_LEN, left_out);
+}
+
+static struct gid_table loopback_table(void)
+{
+	const struct in_addr loopback = { htonl(INADDR_LOOPBACK) };
+
+	return (struct gid_table){ .entry[0] = { map_ipv4(&loopback), "lo" } };
+}
+
+/* Adds the host's addresses to a loopback_table(). On failure @table is as it was. */
+static bool read_host(struct gid_table *table)
+{
+	struct host host = { 0 };
+	int err;
+
+	err = rtnl_link_alloc_cache(queries, AF_UNSPEC, &host.links);
+	if (!err)
+		err = rtnl_addr_alloc_cache(queries, &host.addrs);
+	if (err)
+		umbra_log(UMBRA_LOG_WARN, "cannot list the host's addresses: %s", nl_geterror(err));
+	else
+		fill_table(table, &host);
+	nl_cache_free(host.addrs);
+	nl_cache_free(host.links);
+	return !err;
+}
+
+/* The device learns first, so that a program can use any new GID that it finds in the tree. */
+static int install(const struct gid_table *table)
+{
+	uint8_t gids[UMBRA_GID_TABLE_LEN][16];
+	int err = 0;
+
+	for (int i = 0; i < UMBRA_GID_TABLE_LEN; i++)
+		memcpy(gids[i], &table->entry[i].gid, sizeof(gids[i]));
+	device_set_gids((const uint8_t(*)[16])gids);
+	current = *table;
+
+	for (int i = 0; !err && i < UMBRA_GID_TABLE_LEN; i++)
+		err = sysfs_write_gid(i, &table->entry[i]);
+	return err;
+}
+
+/*
+ * A notification only prompts a fresh listing, so one that an overflow has lost does no harm.
+ * After a failure to write the tree, the next notification writes it even if nothing has changed.
+ */
+static void host_changed(struct loop_watch *watch, uint32_t events)
+{
+	struct gid_table table = loopback_table();
+	static bool tree_is_stale;
+
+	for (int i = 0; i < NOTIFICATION_BATCH; i++)
+		if (recv(watch->fd, NULL, 0, MSG_DONTWAIT | MSG_TRUNC) < 0 && errno != ENOBUFS)
+			break;
+	if (read_host(&table) && (tree_is_stale || memcmp(&table, &current, sizeof(table)) != 0))
+		tree_is_stale = install(&table) != 0;
+}
+
+/* Returns one of libnl's errors. */
+static int connect_route(struct nl_sock **sock)
+{
+	*sock = nl_socket_alloc();
+	return *sock ? nl_connect(*sock, NETLINK_ROUTE) : -NLE_NOMEM;
+}
+
+static bool subscribe(void)
+{
+	int err = connect_route(&queries);
+
+	if (!err)
+		err = connect_route(&notifications);
+	if (!err)
+		err = nl_socket_add_memberships(notifications, RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR,
+						RTNLGRP_IPV6_IFADDR, 0);
+	if (!err)
+		return true;
+
+	umbra_log(UMBRA_LOG_WARN, "cannot use route netlink (%s): only 127.0.0.1 gets a GID",
+		  nl_geterror(err));
+	nl_socket_free(notifications);
+	nl_socket_free(queries);
+	notifications = queries = NULL;
+	return false;
+}
+
+int netdev_init(void)
+{
+	static struct loop_watch watch = { .ready = host_changed };
+	struct gid_table table = loopback_table();
+	int err = sysfs_create();
+
+	if (err)
+		return err;
+	for (int i = 0; i < UMBRA_GID_TABLE_LEN; i++)
+		current.entry[i].gid = sysfs_read_gid(i);
+
+	/* Subscribing comes before listing, so that no change falls between the two. */
+	if (subscribe()) {
+		watch.fd = nl_socket_get_fd(notifications);
+		err = loop_add(&watch, EPOLLIN);
+		if (err)
+			return err;
+		read_host(&table);
+	}
+	err = install(&table);
+	return err ? err : sysfs_publish();
+}

@@ -1,0 +1,240 @@
+// SPDX-License-Identifier: MIT
+/* The exported symbols. Each only joins the logic in node.c to the real call. */
+
+/* With these, libc's headers would rename the calls or define them inline. */
+#undef _FILE_OFFSET_BITS
+#undef _FORTIFY_SOURCE
+#undef _TIME_BITS
+
+#include <errno.h>
+#include <stdarg.h>
+
+#include "preload/node.h"
+#include "preload/real.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+static bool takes_mode(int flags)
+{
+	return (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE;
+}
+
+EXPORT int open(const char *path, int flags, ...)
+{
+	const struct node *node = node_at(path);
+	mode_t mode;
+	va_list args;
+
+	va_start(args, flags);
+	mode = takes_mode(flags) ? va_arg(args, mode_t) : 0;
+	va_end(args);
+	return node ? node_open(node, flags) : REAL(open)(path, flags, mode);
+}
+
+EXPORT int open64(const char *path, int flags, ...)
+{
+	const struct node *node = node_at(path);
+	mode_t mode;
+	va_list args;
+
+	va_start(args, flags);
+	mode = takes_mode(flags) ? va_arg(args, mode_t) : 0;
+	va_end(args);
+	return node ? node_open(node, flags) : REAL(open64)(path, flags, mode);
+}
+
+EXPORT int openat(int dirfd, const char *path, int flags, ...)
+{
+	const struct node *node = node_at(path);
+	mode_t mode;
+	va_list args;
+
+	va_start(args, flags);
+	mode = takes_mode(flags) ? va_arg(args, mode_t) : 0;
+	va_end(args);
+	return node ? node_open(node, flags) : REAL(openat)(dirfd, path, flags, mode);
+}
+
+EXPORT int openat64(int dirfd, const char *path, int flags, ...)
+{
+	const struct node *node = node_at(path);
+	mode_t mode;
+	va_list args;
+
+	va_start(args, flags);
+	mode = takes_mode(flags) ? va_arg(args, mode_t) : 0;
+	va_end(args);
+	return node ? node_open(node, flags) : REAL(openat64)(dirfd, path, flags, mode);
+}
+
+EXPORT int __open_2(const char *path, int flags)
+{
+	const struct node *node = node_at(path);
+
+	return node ? node_open(node, flags) : REAL(__open_2)(path, flags);
+}
+
+EXPORT int __open64_2(const char *path, int flags)
+{
+	const struct node *node = node_at(path);
+
+	return node ? node_open(node, flags) : REAL(__open64_2)(path, flags);
+}
+
+EXPORT int __openat_2(int dirfd, const char *path, int flags)
+{
+	const struct node *node = node_at(path);
+
+	return node ? node_open(node, flags) : REAL(__openat_2)(dirfd, path, flags);
+}
+
+EXPORT int __openat64_2(int dirfd, const char *path, int flags)
+{
+	const struct node *node = node_at(path);
+
+	return node ? node_open(node, flags) : REAL(__openat64_2)(dirfd, path, flags);
+}
+
+EXPORT int access(const char *path, int mode)
+{
+	return REAL(access)(node_stand_in(path), mode);
+}
+
+EXPORT int eaccess(const char *path, int mode)
+{
+	return REAL(eaccess)(node_stand_in(path), mode);
+}
+
+EXPORT int euidaccess(const char *path, int mode)
+{
+	return REAL(euidaccess)(node_stand_in(path), mode);
+}
+
+EXPORT int faccessat(int dirfd, const char *path, int mode, int flags)
+{
+	return REAL(faccessat)(dirfd, node_stand_in(path), mode, flags);
+}
+
+EXPORT int stat(const char *path, struct stat *buf)
+{
+	return node_after_stat(REAL(stat)(node_stand_in(path), buf), path, buf);
+}
+
+EXPORT int stat64(const char *path, struct stat64 *buf)
+{
+	return node_after_stat(REAL(stat64)(node_stand_in(path), buf), path, buf);
+}
+
+EXPORT int lstat(const char *path, struct stat *buf)
+{
+	return node_after_stat(REAL(lstat)(node_stand_in(path), buf), path, buf);
+}
+
+EXPORT int lstat64(const char *path, struct stat64 *buf)
+{
+	return node_after_stat(REAL(lstat64)(node_stand_in(path), buf), path, buf);
+}
+
+EXPORT int fstat(int fd, struct stat *buf)
+{
+	return node_after_stat(REAL(fstat)(fd, buf), NULL, buf);
+}
+
+EXPORT int fstat64(int fd, struct stat64 *buf)
+{
+	return node_after_stat(REAL(fstat64)(fd, buf), NULL, buf);
+}
+
+EXPORT int fstatat(int dirfd, const char *path, struct stat *buf, int flags)
+{
+	int ret = REAL(fstatat)(dirfd, node_stand_in(path), buf, flags);
+
+	return node_after_stat(ret, path, buf);
+}
+
+EXPORT int fstatat64(int dirfd, const char *path, struct stat64 *buf, int flags)
+{
+	int ret = REAL(fstatat64)(dirfd, node_stand_in(path), buf, flags);
+
+	return node_after_stat(ret, path, buf);
+}
+
+EXPORT int __xstat(int version, const char *path, struct stat *buf)
+{
+	return node_after_stat(REAL(__xstat)(version, node_stand_in(path), buf), path, buf);
+}
+
+EXPORT int __xstat64(int version, const char *path, struct stat64 *buf)
+{
+	return node_after_stat(REAL(__xstat64)(version, node_stand_in(path), buf), path, buf);
+}
+
+EXPORT int __lxstat(int version, const char *path, struct stat *buf)
+{
+	return node_after_stat(REAL(__lxstat)(version, node_stand_in(path), buf), path, buf);
+}
+
+EXPORT int __lxstat64(int version, const char *path, struct stat64 *buf)
+{
+	return node_after_stat(REAL(__lxstat64)(version, node_stand_in(path), buf), path, buf);
+}
+
+EXPORT int __fxstat(int version, int fd, struct stat *buf)
+{
+	return node_after_stat(REAL(__fxstat)(version, fd, buf), NULL, buf);
+}
+
+EXPORT int __fxstat64(int version, int fd, struct stat64 *buf)
+{
+	return node_after_stat(REAL(__fxstat64)(version, fd, buf), NULL, buf);
+}
+
+EXPORT int __fxstatat(int version, int dirfd, const char *path, struct stat *buf, int flags)
+{
+	int ret = REAL(__fxstatat)(version, dirfd, node_stand_in(path), buf, flags);
+
+	return node_after_stat(ret, path, buf);
+}
+
+EXPORT int __fxstatat64(int version, int dirfd, const char *path, struct stat64 *buf, int flags)
+{
+	int ret = REAL(__fxstatat64)(version, dirfd, node_stand_in(path), buf, flags);
+
+	return node_after_stat(ret, path, buf);
+}
+
+EXPORT int statx(int dirfd, const char *path, int flags, unsigned int mask, struct statx *buf)
+{
+	int ret = REAL(statx)(dirfd, node_stand_in(path), flags, mask, buf);
+
+	return node_after_statx(ret, path, buf);
+}
+
+EXPORT int socket(int domain, int type, int protocol)
+{
+	if (node_conflicts_with_socket(domain, protocol)) {
+		errno = EPROTONOSUPPORT;
+		return -1;
+	}
+	return REAL(socket)(domain, type, protocol);
+}
+
+EXPORT ssize_t write(int fd, const void *buf, size_t len)
+{
+	int old_errno = errno;
+	ssize_t ret = REAL(write)(fd, buf, len);
+
+	return ret < 0 ? node_after_failed_write(fd, buf, len, old_errno) : ret;
+}
+
+/*
+ * AddressSanitizer's shared runtime stops a program in which another library precedes it, lest that
+ * library hide its hooks. This one passes every call on to them. The runtime asks for its options
+ * before it can check any access.
+ */
+const char *__asan_default_options(void);
+
+EXPORT __attribute__((no_sanitize("address", "thread"))) const char *__asan_default_options(void)
+{
+	return "verify_asan_link_order=0";
+}

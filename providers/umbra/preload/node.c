@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: MIT
+/*
+ * An open node is an empty, sealed memfd with an odd mode for a stamp. The kernel refuses write()
+ * on it with EPERM and ioctl() with ENOTTY, which steers libibverbs to write() and sysfs. The file
+ * itself says what it is, so there is no table of descriptors to keep true through dup, close,
+ * fork, exec and SCM_RIGHTS, and no lock.
+ */
+#include <assert.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/netlink.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "device/fabric.h"
+#include "device/util.h"
+#include "preload/node.h"
+#include "preload/uverbs.h"
+
+#define NODE_MODE (S_IFCHR | 0666)
+#define STAND_IN "/dev/null"
+
+static const struct node {
+	const char *path;
+	unsigned int major;
+	unsigned int minor;
+	mode_t stamp; /* no execute bits, which vm.memfd_noexec can forbid */
+	int (*command)(const void *buf, size_t len);
+} nodes[] = {
+	{ "/dev/infiniband/" UVERBS_NAME, UVERBS_MAJOR, UVERBS_MINOR, S_IFREG | S_ISVTX | 0642,
+	  uverbs_command },
+};
+
+static bool in_fabric(void)
+{
+	const char *dir = secure_getenv("UMBRA_DIR");
+
+	return dir && *dir;
+}
+
+/* Any program that has the nodes may open the device, however late, so the daemon waits for it. */
+static __attribute__((constructor)) void hold_fabric(void)
+{
+	if (in_fabric())
+		umbra_fabric_hold();
+}
+
+const struct node *node_at(const char *path)
+{
+	for (size_t i = 0; path && i < ARRAY_SIZE(nodes); i++)
+		if (!strcmp(path, nodes[i].path) && in_fabric())
+			return &nodes[i];
+	return NULL;
+}
+
+static const struct node *node_stamped(mode_t mode, nlink_t links, uint64_t size)
+{
+	for (size_t i = 0; !links && !size && i < ARRAY_SIZE(nodes); i++)
+		if (mode == nodes[i].stamp && in_fabric())
+			return &nodes[i];
+	return NULL;
+}
+
+static int fail(int err)
+{
+	errno = err;
+	return -1;
+}
+
+/* System calls are raw here: other preloaded libraries hook libc's, and take locks in them. */
+int node_open(const struct node *node, int flags)
+{
+	const int seals = F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SEAL;
+	int err, fd;
+
+	if (flags & O_DIRECTORY)
+		return fail(ENOTDIR);
+	if ((flags & O_CREAT) && (flags & O_EXCL))
+		return fail(EEXIST);
+
+	fd = (int)syscall(SYS_memfd_create, node->path,
+			  MFD_ALLOW_SEALING | (flags & O_CLOEXEC ? MFD_CLOEXEC : 0));
+	if (fd < 0)
+		return -1;
+	if (syscall(SYS_fchmod, fd, node->stamp & ALLPERMS) ||
+	    syscall(SYS_fcntl, fd, F_ADD_SEALS, seals) ||
+	    syscall(SYS_fcntl, fd, F_SETFL, flags & O_NONBLOCK)) {
+		err = errno;
+		syscall(SYS_close, fd);
+		return fail(err);
+	}
+	return fd;
+}
+
+const char *node_stand_in(const char *path)
+{
+	return node_at(path) ? STAND_IN : path;
+}
+
+static_assert(sizeof(struct stat) == sizeof(struct stat64), "one layout for both");
+
+/* A path gets an inode number of its own, so that it is not taken for its stand-in. */
+int node_after_stat(int ret, const char *path, void *buf)
+{
+	const struct node *node;
+	struct stat *st = buf;
+
+	if (ret)
+		return ret;
+
+	node = node_at(path);
+	if (node)
+		st->st_ino = makedev(node->major, node->minor);
+	else
+		node = node_stamped(st->st_mode, st->st_nlink, st->st_size);
+	if (node) {
+		st->st_mode = NODE_MODE;
+		st->st_nlink = 1;
+		st->st_rdev = makedev(node->major, node->minor);
+	}
+	return 0;
+}
+
+int node_after_statx(int ret, const char *path, struct statx *stx)
+{
+	const struct node *node;
+
+	if (ret)
+		return ret;
+
+	node = node_at(path);
+	if (node)
+		stx->stx_ino = makedev(node->major, node->minor);
+	else
+		node = node_stamped(stx->stx_mode, stx->stx_nlink, stx->stx_size);
+	if (node) {
+		stx->stx_mode = NODE_MODE;
+		stx->stx_nlink = 1;
+		stx->stx_rdev_major = node->major;
+		stx->stx_rdev_minor = node->minor;
+	}
+	return 0;
+}
+
+ssize_t node_after_failed_write(int fd, const void *buf, size_t len, int old_errno)
+{
+	const struct node *node = NULL;
+	struct stat st;
+	int err;
+
+	if (errno != EPERM)
+		return -1;
+	if (!syscall(SYS_fstat, fd, &st))
+		node = node_stamped(st.st_mode, st.st_nlink, st.st_size);
+
+	err = node ? node->command(buf, len) : EPERM;
+	if (err)
+		return fail(err);
+	errno = old_errno;
+	return (ssize_t)len;
+}
+
+bool node_conflicts_with_socket(int domain, int protocol)
+{
+	return domain == AF_NETLINK && protocol == NETLINK_RDMA && in_fabric();
+}

@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The device nodes that Umbra stands in for. These functions sit between the exported calls and
+ * the real ones, so they follow libc's convention: -1 and errno on failure, else errno untouched.
+ * Without a fabric in the environment there are no nodes.
+ */
+#ifndef UMBRA_PRELOAD_NODE_H
+#define UMBRA_PRELOAD_NODE_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+struct node;
+struct statx;
+
+/* Returns the node at @path, or NULL. @path may be NULL. */
+const struct node *node_at(const char *path);
+
+int node_open(const struct node *node, int flags);
+
+/* Returns the path to inspect in place of @path: for a node, a real device with its permissions. */
+const char *node_stand_in(const char *path);
+
+/*
+ * Each takes the result of a real call and returns the result that the program sees. @path is NULL
+ * for a call on a descriptor, and @buf is a struct stat or struct stat64.
+ */
+int node_after_stat(int ret, const char *path, void *buf);
+int node_after_statx(int ret, const char *path, struct statx *stx);
+
+/* The same for a write() that has failed. @old_errno is errno from before the call. */
+ssize_t node_after_failed_write(int fd, const void *buf, size_t len, int old_errno);
+
+/* Whether such a socket would show the kernel's RDMA devices, which would hide the nodes. */
+bool node_conflicts_with_socket(int domain, int protocol);
+
+#endif

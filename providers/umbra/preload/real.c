@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: MIT
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdatomic.h>
+
+#include "preload/real.h"
+
+#define CALL_NAME(name) #name,
+static const char *const names[CALL_COUNT] = { FOR_EACH_CALL(CALL_NAME) };
+
+/* Threads that race to fill in an entry store the same address, and publish nothing else. */
+static void *_Atomic addresses[CALL_COUNT];
+
+static long missing_call(void)
+{
+	errno = ENOSYS;
+	return -1;
+}
+
+static void *resolve(enum call call)
+{
+	int old_errno = errno;
+	void *address = dlsym(RTLD_NEXT, names[call]);
+
+	if (!address) {
+		dlerror(); /* or the program would find our error */
+		address = (void *)missing_call;
+	}
+	atomic_store_explicit(&addresses[call], address, memory_order_relaxed);
+	errno = old_errno;
+	return address;
+}
+
+/* Other libraries' constructors can run, and make calls, before the one below. */
+void *real_call(enum call call)
+{
+	void *address = atomic_load_explicit(&addresses[call], memory_order_relaxed);
+
+	return address ? address : resolve(call);
+}
+
+/* dlsym() is not safe in a signal handler or after fork(), so nothing is left for later. */
+static __attribute__((constructor)) void resolve_all(void)
+{
+	for (enum call call = 0; call < CALL_COUNT; call++)
+		real_call(call);
+}

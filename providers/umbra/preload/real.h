@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: MIT */
+/* The calls that this library hides: libc's, or those of the next preloaded library. */
+#ifndef UMBRA_PRELOAD_REAL_H
+#define UMBRA_PRELOAD_REAL_H
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* What fortified programs call, and programs built for glibc before 2.33. */
+int __open_2(const char *path, int flags);
+int __open64_2(const char *path, int flags);
+int __openat_2(int dirfd, const char *path, int flags);
+int __openat64_2(int dirfd, const char *path, int flags);
+int __xstat(int version, const char *path, struct stat *buf);
+int __xstat64(int version, const char *path, struct stat64 *buf);
+int __lxstat(int version, const char *path, struct stat *buf);
+int __lxstat64(int version, const char *path, struct stat64 *buf);
+int __fxstat(int version, int fd, struct stat *buf);
+int __fxstat64(int version, int fd, struct stat64 *buf);
+int __fxstatat(int version, int dirfd, const char *path, struct stat *buf, int flags);
+int __fxstatat64(int version, int dirfd, const char *path, struct stat64 *buf, int flags);
+
+/* clang-format off */
+#define FOR_EACH_CALL(CALL) \
+	CALL(open) \
+	CALL(open64) \
+	CALL(openat) \
+	CALL(openat64) \
+	CALL(__open_2) \
+	CALL(__open64_2) \
+	CALL(__openat_2) \
+	CALL(__openat64_2) \
+	CALL(access) \
+	CALL(eaccess) \
+	CALL(euidaccess) \
+	CALL(faccessat) \
+	CALL(stat) \
+	CALL(stat64) \
+	CALL(lstat) \
+	CALL(lstat64) \
+	CALL(fstat) \
+	CALL(fstat64) \
+	CALL(fstatat) \
+	CALL(fstatat64) \
+	CALL(__xstat) \
+	CALL(__xstat64) \
+	CALL(__lxstat) \
+	CALL(__lxstat64) \
+	CALL(__fxstat) \
+	CALL(__fxstat64) \
+	CALL(__fxstatat) \
+	CALL(__fxstatat64) \
+	CALL(statx) \
+	CALL(socket) \
+	CALL(write)
+
+#define CALL_ID(name) CALL_##name,
+enum call {
+	FOR_EACH_CALL(CALL_ID)
+	CALL_COUNT,
+};
+/* clang-format on */
+
+/* Keeps errno. In place of a call that libc lacks, returns one that fails with ENOSYS. */
+void *real_call(enum call call);
+
+#define REAL(name) ((__typeof__(&(name)))real_call(CALL_##name))
+
+#endif

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: MIT
+/* The one command that libibverbs sends to the kernel without asking the provider. */
+#include <errno.h>
+#include <rdma/ib_user_verbs.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "device/ctrl.h"
+#include "device/log.h"
+#include "preload/uverbs.h"
+
+/* The unit of the lengths in a command's header. */
+#define WORD 4
+
+static int create_comp_channel(const void *in, size_t in_len, size_t out_len)
+{
+	struct ib_uverbs_create_comp_channel_resp resp;
+	struct ib_uverbs_create_comp_channel cmd;
+	char why[256];
+	int err, fd;
+
+	if (in_len < sizeof(cmd) || out_len < sizeof(resp))
+		return umbra_refuse(ENOSPC,
+				    "create_comp_channel: request of %zu bytes, reply of %zu",
+				    in_len, out_len);
+	memcpy(&cmd, in, sizeof(cmd));
+	if (!cmd.response)
+		return umbra_refuse(EFAULT, "create_comp_channel: no address for the reply");
+
+	err = umbra_ctrl_connect(UMBRA_ROLE_EVENTS, &fd, why, sizeof(why));
+	if (err)
+		return umbra_refuse(err, "create_comp_channel: %s", why);
+	resp.fd = fd;
+	memcpy((void *)(uintptr_t)cmd.response, &resp, sizeof(resp));
+	return 0;
+}
+
+int uverbs_command(const void *buf, size_t len)
+{
+	struct ib_uverbs_cmd_hdr hdr;
+
+	if (len < sizeof(hdr))
+		return umbra_refuse(EINVAL, "uverbs command of only %zu bytes", len);
+	if (!buf)
+		return umbra_refuse(EFAULT, "uverbs command at address 0");
+	memcpy(&hdr, buf, sizeof(hdr));
+
+	if (hdr.command != IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL)
+		return umbra_refuse(EOPNOTSUPP, "uverbs command %#x", hdr.command);
+	if ((size_t)hdr.in_words * WORD != len)
+		return umbra_refuse(EINVAL, "uverbs command of %zu bytes claims to have %d", len,
+				    hdr.in_words * WORD);
+	return create_comp_channel((const char *)buf + sizeof(hdr), len - sizeof(hdr),
+				   (size_t)hdr.out_words * WORD);
+}

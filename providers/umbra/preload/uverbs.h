@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: MIT */
+/* The verbs device node. libibverbs compares its name and number with those in the sysfs tree. */
+#ifndef UMBRA_PRELOAD_UVERBS_H
+#define UMBRA_PRELOAD_UVERBS_H
+
+#include <stddef.h>
+
+#define UVERBS_NAME "uverbs0"
+#define UVERBS_MAJOR 231
+#define UVERBS_MINOR 192
+
+/* Executes a command that was written to the node. Returns a positive errno. */
+int uverbs_command(const void *buf, size_t len);
+
+#endif
