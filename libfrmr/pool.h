@@ -3,7 +3,6 @@
 #ifndef FRMR_POOL_H
 #define FRMR_POOL_H
 
-#include <bsd/sys/tree.h>
 #include <frmr/frmr.h>
 #include <pthread.h>
 
@@ -11,11 +10,8 @@
 #include "stack.h"
 
 struct frmr_pool {
-	/* All that a search reads, in one line. The set's lock guards the links. */
-	struct frmr_key key;
-	RB_ENTRY(frmr_pool) node;
-
 	/* Constant, and all that a warm pop or push reads outside its cache. */
+	struct frmr_key key;
 	const struct frmr_pools_attr *attr;
 	unsigned int cache_mask;
 

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT
-/* The set: a red-black tree of pools, ordered by key. */
+/* The set: the tree's lock, references to pools, and the clock of aging. */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "pool.h"
+#include "tree.h"
 
 struct frmr_pools {
 	struct frmr_pools_attr attr;
@@ -12,111 +13,65 @@ struct frmr_pools {
 	_Atomic uint64_t aged_ms; /* when the last step began */
 
 	pthread_rwlock_t lock; /* guards the tree */
-	RB_HEAD(frmr_tree, frmr_pool) tree;
+	struct frmr_tree tree;
 };
 
-enum match {
-	MATCH_EXACT,
-	MATCH_FIT,
-};
-
-static inline int compare(uint64_t a, uint64_t b)
+/* Takes a reference under the set's lock, which orders it before any frmr_pool_unused(). */
+static struct frmr_pool *hold(const struct frmr_node *node)
 {
-	return (a > b) - (a < b);
-}
-
-/* Compares all but the size. */
-static inline int compare_kinds(const struct frmr_key *a, const struct frmr_key *b)
-{
-	if (a->ats != b->ats)
-		return compare(a->ats, b->ats);
-	if (a->access_flags != b->access_flags)
-		return compare(a->access_flags, b->access_flags);
-	if (a->vendor_key != b->vendor_key)
-		return compare(a->vendor_key, b->vendor_key);
-	return compare(a->kernel_vendor_key, b->kernel_vendor_key);
-}
-
-static inline int compare_pools(const struct frmr_pool *a, const struct frmr_pool *b)
-{
-	int order = compare_kinds(&a->key, &b->key);
-
-	return order ? order : compare(a->key.num_dma_blocks, b->key.num_dma_blocks);
-}
-
-/* RB_GENERATE_STATIC needs __unused, which libbsd does not define. */
-RB_PROTOTYPE_INTERNAL(frmr_tree, frmr_pool, node, compare_pools, static __attribute__((unused)))
-RB_GENERATE_INTERNAL(frmr_tree, frmr_pool, node, compare_pools, static)
-
-/* Sizes of one kind are neighbours, so the first pool at or after @key is the tightest. */
-static struct frmr_pool *find(struct frmr_pools *pools, const struct frmr_key *key,
-			      enum match match)
-{
-	struct frmr_pool probe, *pool;
-	uint64_t excess;
-
-	probe.key = *key;
-	pool = RB_NFIND(frmr_tree, &pools->tree, &probe);
-	if (!pool || compare_kinds(&pool->key, key))
+	if (!node)
 		return NULL;
-
-	excess = pool->key.num_dma_blocks - key->num_dma_blocks;
-	return !excess || (match == MATCH_FIT && excess < key->num_dma_blocks) ? pool : NULL;
-}
-
-/* The set's lock is held, and orders this before any frmr_pool_unused(). */
-static struct frmr_pool *hold(struct frmr_pool *pool)
-{
-	if (pool)
-		atomic_fetch_add_explicit(&pool->refs, 1, memory_order_relaxed);
-	return pool;
+	atomic_fetch_add_explicit(&node->pool->refs, 1, memory_order_relaxed);
+	return node->pool;
 }
 
 /* Returns a reference to the pool of exactly @key: a new one, unless another thread was faster. */
 static struct frmr_pool *add(struct frmr_pools *pools, const struct frmr_key *key)
 {
 	struct frmr_pool *fresh = frmr_pool_alloc(&pools->attr, key, pools->caches);
-	struct frmr_pool *rival, *pool;
+	struct frmr_pool *pool;
 
 	if (!fresh)
 		return NULL;
 
 	pthread_rwlock_wrlock(&pools->lock);
-	rival = RB_INSERT(frmr_tree, &pools->tree, fresh);
-	pool = hold(rival ? rival : fresh);
+	pool = hold(frmr_tree_add(&pools->tree, key, fresh));
 	pthread_rwlock_unlock(&pools->lock);
 
-	if (rival)
+	if (pool != fresh)
 		frmr_pool_free(fresh);
+	if (!pool)
+		errno = ENOMEM;
 	return pool;
 }
 
 static struct frmr_pool *find_or_add(struct frmr_pools *pools, const struct frmr_key *key,
-				     enum match match)
+				     enum frmr_match match)
 {
 	struct frmr_pool *pool;
 
 	pthread_rwlock_rdlock(&pools->lock);
-	pool = hold(find(pools, key, match));
+	pool = hold(frmr_tree_find(&pools->tree, key, match));
 	pthread_rwlock_unlock(&pools->lock);
 
 	return pool ? pool : add(pools, key);
 }
 
 /*
- * Trades a reference to @pool for one to its successor; NULL comes before the first and after the
- * last. The reference keeps a walk's place in the tree while no lock is held.
+ * frmr_tree_next() for a walk that holds no lock between its steps. A reference to the current
+ * node's pool keeps its place, and moves along with it.
  */
-static struct frmr_pool *advance(struct frmr_pools *pools, struct frmr_pool *pool)
+static struct frmr_node *advance(struct frmr_pools *pools, struct frmr_node *node)
 {
-	struct frmr_pool *next;
+	struct frmr_node *next;
 
 	pthread_rwlock_rdlock(&pools->lock);
-	next = hold(pool ? RB_NEXT(frmr_tree, &pools->tree, pool) :
-			   RB_MIN(frmr_tree, &pools->tree));
+	next = frmr_tree_next(&pools->tree, node);
+	hold(next);
 	pthread_rwlock_unlock(&pools->lock);
 
-	frmr_pool_put(pool);
+	if (node)
+		frmr_pool_put(node->pool);
 	return next;
 }
 
@@ -134,7 +89,7 @@ struct frmr_pool *frmr_pool_get(struct frmr_pools *pools, const struct frmr_key 
 		errno = err;
 		return NULL;
 	}
-	return find_or_add(pools, &normal, MATCH_FIT);
+	return find_or_add(pools, &normal, FRMR_MATCH_FIT);
 }
 
 int frmr_pools_pin(struct frmr_pools *pools, const struct frmr_key *key, uint64_t count)
@@ -151,7 +106,7 @@ int frmr_pools_pin(struct frmr_pools *pools, const struct frmr_key *key, uint64_
 	if (key->kernel_vendor_key || normal.kernel_vendor_key)
 		return EPERM;
 
-	pool = find_or_add(pools, &normal, MATCH_EXACT);
+	pool = find_or_add(pools, &normal, FRMR_MATCH_EXACT);
 	if (!pool)
 		return ENOMEM;
 	err = frmr_pool_pin(pool, count);
@@ -162,31 +117,36 @@ int frmr_pools_pin(struct frmr_pools *pools, const struct frmr_key *key, uint64_
 int frmr_pools_foreach(struct frmr_pools *pools,
 		       int (*visit)(void *arg, const struct frmr_stats *stats), void *arg)
 {
-	for (struct frmr_pool *pool = advance(pools, NULL); pool; pool = advance(pools, pool)) {
+	for (struct frmr_node *node = advance(pools, NULL); node; node = advance(pools, node)) {
 		struct frmr_stats stats;
 		int result;
 
-		frmr_pool_stats(pool, &stats);
+		frmr_pool_stats(node->pool, &stats);
 		result = visit(arg, &stats);
 		if (result) {
-			frmr_pool_put(pool);
+			frmr_pool_put(node->pool);
 			return result;
 		}
 	}
 	return 0;
 }
 
+static void remove_pool(struct frmr_pools *pools, struct frmr_node *node)
+{
+	frmr_pool_free(node->pool);
+	frmr_tree_remove(&pools->tree, node);
+}
+
 /* An unused pool has no handle, so freeing it under the lock calls no callback. */
 static void remove_unused(struct frmr_pools *pools)
 {
-	struct frmr_pool *pool, *next;
+	struct frmr_node *next;
 
 	pthread_rwlock_wrlock(&pools->lock);
-	RB_FOREACH_SAFE(pool, frmr_tree, &pools->tree, next) {
-		if (frmr_pool_unused(pool)) {
-			RB_REMOVE(frmr_tree, &pools->tree, pool);
-			frmr_pool_free(pool);
-		}
+	for (struct frmr_node *node = frmr_tree_next(&pools->tree, NULL); node; node = next) {
+		next = frmr_tree_next(&pools->tree, node);
+		if (frmr_pool_unused(node->pool))
+			remove_pool(pools, node);
 	}
 	pthread_rwlock_unlock(&pools->lock);
 }
@@ -208,8 +168,8 @@ uint64_t frmr_pools_age(struct frmr_pools *pools, uint64_t now_ms)
 	if (!atomic_compare_exchange_strong(&pools->aged_ms, &aged_ms, now_ms))
 		return due_after(aged_ms, period_ms);
 
-	for (struct frmr_pool *pool = advance(pools, NULL); pool; pool = advance(pools, pool))
-		frmr_pool_age(pool);
+	for (struct frmr_node *node = advance(pools, NULL); node; node = advance(pools, node))
+		frmr_pool_age(node->pool);
 	remove_unused(pools);
 	return due_after(now_ms, period_ms);
 }
@@ -252,21 +212,19 @@ struct frmr_pools *frmr_pools_create(const struct frmr_pools_attr *attr)
 	atomic_init(&pools->period_ms, FRMR_AGING_DEFAULT_MS);
 	atomic_init(&pools->aged_ms, 0);
 	init_tree_lock(&pools->lock);
-	RB_INIT(&pools->tree);
+	pools->tree = (struct frmr_tree){ 0 };
 	return pools;
 }
 
 void frmr_pools_destroy(struct frmr_pools *pools)
 {
-	struct frmr_pool *pool, *next;
+	struct frmr_node *node;
 
 	if (!pools)
 		return;
 
-	RB_FOREACH_SAFE(pool, frmr_tree, &pools->tree, next) {
-		RB_REMOVE(frmr_tree, &pools->tree, pool);
-		frmr_pool_free(pool);
-	}
+	while ((node = frmr_tree_next(&pools->tree, NULL)))
+		remove_pool(pools, node);
 	pthread_rwlock_destroy(&pools->lock);
 	free(pools);
 }
