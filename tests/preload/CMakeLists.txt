@@ -1,0 +1,20 @@
+# SPDX-License-Identifier: MIT
+umbra_add_test(preload-nodes SOURCES nodes.c LIBRARIES ${CMAKE_DL_LIBS} AS_NOBODY)
+umbra_add_test(preload-descriptors SOURCES descriptors.c LABELS threads AS_NOBODY)
+
+# A user's program under AddressSanitizer, in a build of Umbra that has no sanitizer.
+set(sanitized)
+if(NOT UMBRA_SANITIZE)
+  include(CheckCSourceCompiles)
+  set(CMAKE_REQUIRED_FLAGS -fsanitize=address)
+  check_c_source_compiles("int main(void) { return 0; }" UMBRA_HAVE_ASAN)
+  if(UMBRA_HAVE_ASAN)
+    add_executable(preload-sanitized sanitized.c)
+    target_compile_options(preload-sanitized PRIVATE -fsanitize=address)
+    target_link_options(preload-sanitized PRIVATE -fsanitize=address)
+    set(sanitized $<TARGET_FILE:preload-sanitized>)
+  endif()
+endif()
+
+umbra_add_script_test(preload-neighbours neighbours
+  ARGS $<TARGET_FILE:preload-nodes> $<TARGET_FILE:preload-descriptors> ${sanitized})
