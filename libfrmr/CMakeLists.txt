@@ -6,7 +6,7 @@ if(NOT BSD_TREE_INCLUDE_DIR)
   message(FATAL_ERROR "libfrmr needs <bsd/sys/tree.h>: install libbsd-dev or libbsd-devel")
 endif()
 
-add_library(frmr_objects OBJECT cache.c pool.c pools.c stack.c tree.c)
+add_library(frmr_objects OBJECT cache.c pools.c stack.c store.c tree.c)
 target_include_directories(frmr_objects PRIVATE ${PROJECT_SOURCE_DIR}/include
   ${BSD_TREE_INCLUDE_DIR})
 

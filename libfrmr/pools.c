@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "pool.h"
+#include "store.h"
 #include "tree.h"
 
 struct frmr_pools {
@@ -16,30 +16,41 @@ struct frmr_pools {
 	struct frmr_tree tree;
 };
 
-/* Takes a reference under the set's lock, which orders it before any frmr_pool_unused(). */
-static struct frmr_pool *hold(const struct frmr_node *node)
+/* Takes a reference under the set's lock, which orders it before any remove_unused(). */
+static struct frmr_pool *hold(struct frmr_pool *pool)
 {
-	if (!node)
-		return NULL;
-	atomic_fetch_add_explicit(&node->pool->refs, 1, memory_order_relaxed);
-	return node->pool;
+	if (pool)
+		atomic_fetch_add_explicit(&pool->refs, 1, memory_order_relaxed);
+	return pool;
+}
+
+/* Releases this holder's changes to remove_unused(). */
+void frmr_pool_put(struct frmr_pool *pool)
+{
+	if (pool)
+		atomic_fetch_sub_explicit(&pool->refs, 1, memory_order_release);
+}
+
+const struct frmr_key *frmr_pool_key(const struct frmr_pool *pool)
+{
+	return &pool->key;
 }
 
 /* Returns a reference to the pool of exactly @key: a new one, unless another thread was faster. */
 static struct frmr_pool *add(struct frmr_pools *pools, const struct frmr_key *key)
 {
-	struct frmr_pool *fresh = frmr_pool_alloc(&pools->attr, key, pools->caches);
+	struct frmr_store *store = frmr_store_alloc(&pools->attr, key, pools->caches);
 	struct frmr_pool *pool;
 
-	if (!fresh)
+	if (!store)
 		return NULL;
 
 	pthread_rwlock_wrlock(&pools->lock);
-	pool = hold(frmr_tree_add(&pools->tree, key, fresh));
+	pool = hold(frmr_tree_add(&pools->tree, key, store));
 	pthread_rwlock_unlock(&pools->lock);
 
-	if (pool != fresh)
-		frmr_pool_free(fresh);
+	if (!pool || pool->store != store)
+		frmr_store_free(store);
 	if (!pool)
 		errno = ENOMEM;
 	return pool;
@@ -59,19 +70,17 @@ static struct frmr_pool *find_or_add(struct frmr_pools *pools, const struct frmr
 
 /*
  * frmr_tree_next() for a walk that holds no lock between its steps. A reference to the current
- * node's pool keeps its place, and moves along with it.
+ * pool keeps its place, and moves along with it.
  */
-static struct frmr_node *advance(struct frmr_pools *pools, struct frmr_node *node)
+static struct frmr_pool *advance(struct frmr_pools *pools, struct frmr_pool *pool)
 {
-	struct frmr_node *next;
+	struct frmr_pool *next;
 
 	pthread_rwlock_rdlock(&pools->lock);
-	next = frmr_tree_next(&pools->tree, node);
-	hold(next);
+	next = hold(frmr_tree_next(&pools->tree, pool));
 	pthread_rwlock_unlock(&pools->lock);
 
-	if (node)
-		frmr_pool_put(node->pool);
+	frmr_pool_put(pool);
 	return next;
 }
 
@@ -117,36 +126,37 @@ int frmr_pools_pin(struct frmr_pools *pools, const struct frmr_key *key, uint64_
 int frmr_pools_foreach(struct frmr_pools *pools,
 		       int (*visit)(void *arg, const struct frmr_stats *stats), void *arg)
 {
-	for (struct frmr_node *node = advance(pools, NULL); node; node = advance(pools, node)) {
+	for (struct frmr_pool *pool = advance(pools, NULL); pool; pool = advance(pools, pool)) {
 		struct frmr_stats stats;
 		int result;
 
-		frmr_pool_stats(node->pool, &stats);
+		frmr_pool_stats(pool, &stats);
 		result = visit(arg, &stats);
 		if (result) {
-			frmr_pool_put(node->pool);
+			frmr_pool_put(pool);
 			return result;
 		}
 	}
 	return 0;
 }
 
-static void remove_pool(struct frmr_pools *pools, struct frmr_node *node)
+static void remove_pool(struct frmr_pools *pools, struct frmr_pool *pool)
 {
-	frmr_pool_free(node->pool);
-	frmr_tree_remove(&pools->tree, node);
+	frmr_store_free(pool->store);
+	frmr_tree_remove(&pools->tree, pool);
 }
 
 /* An unused pool has no handle, so freeing it under the lock calls no callback. */
 static void remove_unused(struct frmr_pools *pools)
 {
-	struct frmr_node *next;
+	struct frmr_pool *next;
 
 	pthread_rwlock_wrlock(&pools->lock);
-	for (struct frmr_node *node = frmr_tree_next(&pools->tree, NULL); node; node = next) {
-		next = frmr_tree_next(&pools->tree, node);
-		if (frmr_pool_unused(node->pool))
-			remove_pool(pools, node);
+	for (struct frmr_pool *pool = frmr_tree_next(&pools->tree, NULL); pool; pool = next) {
+		next = frmr_tree_next(&pools->tree, pool);
+		if (!atomic_load_explicit(&pool->refs, memory_order_acquire) &&
+		    frmr_store_unused(pool->store))
+			remove_pool(pools, pool);
 	}
 	pthread_rwlock_unlock(&pools->lock);
 }
@@ -168,8 +178,8 @@ uint64_t frmr_pools_age(struct frmr_pools *pools, uint64_t now_ms)
 	if (!atomic_compare_exchange_strong(&pools->aged_ms, &aged_ms, now_ms))
 		return due_after(aged_ms, period_ms);
 
-	for (struct frmr_node *node = advance(pools, NULL); node; node = advance(pools, node))
-		frmr_pool_age(node->pool);
+	for (struct frmr_pool *pool = advance(pools, NULL); pool; pool = advance(pools, pool))
+		frmr_store_age(pool->store);
 	remove_unused(pools);
 	return due_after(now_ms, period_ms);
 }
@@ -218,13 +228,13 @@ struct frmr_pools *frmr_pools_create(const struct frmr_pools_attr *attr)
 
 void frmr_pools_destroy(struct frmr_pools *pools)
 {
-	struct frmr_node *node;
+	struct frmr_pool *pool;
 
 	if (!pools)
 		return;
 
-	while ((node = frmr_tree_next(&pools->tree, NULL)))
-		remove_pool(pools, node);
+	while ((pool = frmr_tree_next(&pools->tree, NULL)))
+		remove_pool(pools, pool);
 	pthread_rwlock_destroy(&pools->lock);
 	free(pools);
 }

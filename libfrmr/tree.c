@@ -7,7 +7,7 @@
 
 struct frmr_chunk {
 	struct frmr_chunk *next;
-	struct frmr_node nodes[CHUNK_NODES];
+	struct frmr_pool nodes[CHUNK_NODES];
 };
 
 static inline int compare(uint64_t a, uint64_t b)
@@ -27,7 +27,7 @@ static inline int compare_kinds(const struct frmr_key *a, const struct frmr_key 
 	return compare(a->kernel_vendor_key, b->kernel_vendor_key);
 }
 
-static inline int compare_nodes(const struct frmr_node *a, const struct frmr_node *b)
+static inline int compare_nodes(const struct frmr_pool *a, const struct frmr_pool *b)
 {
 	int order = compare_kinds(&a->key, &b->key);
 
@@ -35,14 +35,14 @@ static inline int compare_nodes(const struct frmr_node *a, const struct frmr_nod
 }
 
 /* RB_GENERATE_STATIC needs __unused, which libbsd does not define. */
-RB_PROTOTYPE_INTERNAL(frmr_nodes, frmr_node, links, compare_nodes, static __attribute__((unused)))
-RB_GENERATE_INTERNAL(frmr_nodes, frmr_node, links, compare_nodes, static)
+RB_PROTOTYPE_INTERNAL(frmr_nodes, frmr_pool, links, compare_nodes, static __attribute__((unused)))
+RB_GENERATE_INTERNAL(frmr_nodes, frmr_pool, links, compare_nodes, static)
 
 /* Sizes of one kind are neighbours, so the first node at or after @key is the tightest. */
-struct frmr_node *frmr_tree_find(struct frmr_tree *tree, const struct frmr_key *key,
+struct frmr_pool *frmr_tree_find(struct frmr_tree *tree, const struct frmr_key *key,
 				 enum frmr_match match)
 {
-	struct frmr_node probe, *node;
+	struct frmr_pool probe, *node;
 	uint64_t excess;
 
 	probe.key = *key;
@@ -54,15 +54,15 @@ struct frmr_node *frmr_tree_find(struct frmr_tree *tree, const struct frmr_key *
 	return !excess || (match == FRMR_MATCH_FIT && excess < key->num_dma_blocks) ? node : NULL;
 }
 
-static void add_spare(struct frmr_tree *tree, struct frmr_node *node)
+static void add_spare(struct frmr_tree *tree, struct frmr_pool *node)
 {
 	node->next_spare = tree->spare;
 	tree->spare = node;
 }
 
-static struct frmr_node *take_spare(struct frmr_tree *tree)
+static struct frmr_pool *take_spare(struct frmr_tree *tree)
 {
-	struct frmr_node *node = tree->spare;
+	struct frmr_pool *node = tree->spare;
 	struct frmr_chunk *chunk;
 
 	if (node) {
@@ -80,16 +80,17 @@ static struct frmr_node *take_spare(struct frmr_tree *tree)
 	return &chunk->nodes[0];
 }
 
-struct frmr_node *frmr_tree_add(struct frmr_tree *tree, const struct frmr_key *key,
-				struct frmr_pool *pool)
+struct frmr_pool *frmr_tree_add(struct frmr_tree *tree, const struct frmr_key *key,
+				struct frmr_store *store)
 {
-	struct frmr_node *node = take_spare(tree), *existing;
+	struct frmr_pool *node = take_spare(tree), *existing;
 
 	if (!node)
 		return NULL;
 
 	node->key = *key;
-	node->pool = pool;
+	node->store = store;
+	atomic_init(&node->refs, 0);
 	existing = RB_INSERT(frmr_nodes, &tree->nodes, node);
 	if (!existing)
 		return node;
@@ -97,7 +98,7 @@ struct frmr_node *frmr_tree_add(struct frmr_tree *tree, const struct frmr_key *k
 	return existing;
 }
 
-void frmr_tree_remove(struct frmr_tree *tree, struct frmr_node *node)
+void frmr_tree_remove(struct frmr_tree *tree, struct frmr_pool *node)
 {
 	RB_REMOVE(frmr_nodes, &tree->nodes, node);
 	add_spare(tree, node);
@@ -113,7 +114,7 @@ void frmr_tree_remove(struct frmr_tree *tree, struct frmr_node *node)
 	}
 }
 
-struct frmr_node *frmr_tree_next(struct frmr_tree *tree, struct frmr_node *node)
+struct frmr_pool *frmr_tree_next(struct frmr_tree *tree, struct frmr_pool *node)
 {
 	return node ? RB_NEXT(frmr_nodes, &tree->nodes, node) : RB_MIN(frmr_nodes, &tree->nodes);
 }

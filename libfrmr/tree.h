@@ -1,29 +1,34 @@
 /* SPDX-License-Identifier: MIT */
-/* A red-black tree that maps keys to pools. The caller locks it. */
+/* The red-black tree of pools. The caller locks it. */
 #ifndef FRMR_TREE_H
 #define FRMR_TREE_H
 
 #include <bsd/sys/tree.h>
 #include <frmr/frmr.h>
+#include <stdatomic.h>
 
 /*
- * Nodes lie side by side in chunks, each with a copy of its pool's key. Embedded in the pools they
- * would be scattered, and a search of a large tree would miss the cache and the TLB at most levels.
+ * A pool is a node of the tree, and holds only what a lookup touches. Nodes lie side by side in
+ * chunks: scattered among their much larger stores, thousands would not stay in the cache.
  */
-struct frmr_node {
+struct frmr_pool {
 	struct frmr_key key;
-	RB_ENTRY(frmr_node) links;
+	RB_ENTRY(frmr_pool) links;
+
+	/* Rises only under the set's lock, so it stays 0 while that is held for writing. */
+	atomic_size_t refs;
+
 	union {
-		struct frmr_pool *pool;
-		struct frmr_node *next_spare;
+		struct frmr_store *store;
+		struct frmr_pool *next_spare;
 	};
 };
 
 /* All zeros is an empty tree. */
 struct frmr_tree {
-	RB_HEAD(frmr_nodes, frmr_node) nodes;
+	RB_HEAD(frmr_nodes, frmr_pool) nodes;
 	struct frmr_chunk *chunks;
-	struct frmr_node *spare;
+	struct frmr_pool *spare;
 };
 
 enum frmr_match {
@@ -31,17 +36,17 @@ enum frmr_match {
 	FRMR_MATCH_FIT, /* the least size that is equal, or larger but less than double */
 };
 
-struct frmr_node *frmr_tree_find(struct frmr_tree *tree, const struct frmr_key *key,
+struct frmr_pool *frmr_tree_find(struct frmr_tree *tree, const struct frmr_key *key,
 				 enum frmr_match match);
 
-/* Returns the node of @key, which holds @pool if the key is new, or NULL for lack of memory. */
-struct frmr_node *frmr_tree_add(struct frmr_tree *tree, const struct frmr_key *key,
-				struct frmr_pool *pool);
+/* Returns the node of @key, which holds @store if the key is new, or NULL for lack of memory. */
+struct frmr_pool *frmr_tree_add(struct frmr_tree *tree, const struct frmr_key *key,
+				struct frmr_store *store);
 
 /* Removing the last node frees all of the tree's memory. */
-void frmr_tree_remove(struct frmr_tree *tree, struct frmr_node *node);
+void frmr_tree_remove(struct frmr_tree *tree, struct frmr_pool *node);
 
 /* Walks in key order. NULL comes before the first node and after the last. */
-struct frmr_node *frmr_tree_next(struct frmr_tree *tree, struct frmr_node *node);
+struct frmr_pool *frmr_tree_next(struct frmr_tree *tree, struct frmr_pool *node);
 
 #endif
