@@ -242,7 +242,7 @@ static void signal_handler_can_interrupt_any_call(void **state)
 	struct sigevent event = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1 };
 	timer_t timer;
 
-	signal(SIGUSR1, use_node_in_handler);
+	sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = use_node_in_handler }, NULL);
 	assert_int_equal(timer_create(CLOCK_MONOTONIC, &event, &timer), 0);
 	assert_int_equal(timer_settime(timer, 0, &often, NULL), 0);
 	for (int i = 0; i < 1000000 && signals < 200; i++)

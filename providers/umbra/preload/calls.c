@@ -14,56 +14,48 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
-static bool takes_mode(int flags)
-{
-	return (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE;
-}
+/* The variable argument of open(), which is there only if a file may be created. */
+#define MODE_AFTER(flags)                                                  \
+	({                                                                 \
+		mode_t mode_ = 0;                                          \
+		va_list args_;                                             \
+                                                                           \
+		va_start(args_, flags);                                    \
+		if (((flags)&O_CREAT) || ((flags)&O_TMPFILE) == O_TMPFILE) \
+			mode_ = va_arg(args_, mode_t);                     \
+		va_end(args_);                                             \
+		mode_;                                                     \
+	})
 
 EXPORT int open(const char *path, int flags, ...)
 {
 	const struct node *node = node_at(path);
-	mode_t mode;
-	va_list args;
+	mode_t mode = MODE_AFTER(flags);
 
-	va_start(args, flags);
-	mode = takes_mode(flags) ? va_arg(args, mode_t) : 0;
-	va_end(args);
 	return node ? node_open(node, flags) : REAL(open)(path, flags, mode);
 }
 
 EXPORT int open64(const char *path, int flags, ...)
 {
 	const struct node *node = node_at(path);
-	mode_t mode;
-	va_list args;
+	mode_t mode = MODE_AFTER(flags);
 
-	va_start(args, flags);
-	mode = takes_mode(flags) ? va_arg(args, mode_t) : 0;
-	va_end(args);
 	return node ? node_open(node, flags) : REAL(open64)(path, flags, mode);
 }
 
 EXPORT int openat(int dirfd, const char *path, int flags, ...)
 {
 	const struct node *node = node_at(path);
-	mode_t mode;
-	va_list args;
+	mode_t mode = MODE_AFTER(flags);
 
-	va_start(args, flags);
-	mode = takes_mode(flags) ? va_arg(args, mode_t) : 0;
-	va_end(args);
 	return node ? node_open(node, flags) : REAL(openat)(dirfd, path, flags, mode);
 }
 
 EXPORT int openat64(int dirfd, const char *path, int flags, ...)
 {
 	const struct node *node = node_at(path);
-	mode_t mode;
-	va_list args;
+	mode_t mode = MODE_AFTER(flags);
 
-	va_start(args, flags);
-	mode = takes_mode(flags) ? va_arg(args, mode_t) : 0;
-	va_end(args);
 	return node ? node_open(node, flags) : REAL(openat64)(dirfd, path, flags, mode);
 }
 
@@ -232,6 +224,7 @@ EXPORT ssize_t write(int fd, const void *buf, size_t len)
  * library hide its hooks. This one passes every call on to them. The runtime asks for its options
  * before it can check any access.
  */
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 const char *__asan_default_options(void);
 
 EXPORT __attribute__((no_sanitize("address", "thread"))) const char *__asan_default_options(void)
