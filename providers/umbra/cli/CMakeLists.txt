@@ -1,1 +1,13 @@
 # SPDX-License-Identifier: MIT
+add_executable(umbra demo.c enter.c env.c main.c pair.c run.c show.c table.c text.c)
+target_link_libraries(umbra PRIVATE umbra-common PkgConfig::JSONC)
+
+# The command finds its parts relative to itself, so an installation can be moved.
+foreach(dir LIB LIBEXEC)
+  file(RELATIVE_PATH relative ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_${dir}DIR})
+  target_compile_definitions(umbra PRIVATE UMBRA_BIN_TO_${dir}="${relative}")
+endforeach()
+
+set_target_properties(umbra PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR})
+install(TARGETS umbra RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})

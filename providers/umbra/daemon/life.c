@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "daemon/life.h"
 
+#include <bsd/sys/queue.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -20,8 +21,15 @@
 /* Long enough to span the gap between two commands of a script. */
 #define LINGER_NS (3 * NSEC_PER_SEC)
 
+struct process {
+	struct loop_watch watch;
+	pid_t pid;
+	LIST_ENTRY(process) link;
+};
+
 struct umbra_fabric daemon_fabric;
 
+static LIST_HEAD(, process) followed;
 static unsigned long holds;
 static struct loop_watch changes;
 static int users_fd;
@@ -47,28 +55,41 @@ void life_release(void)
 	linger();
 }
 
-static void process_exited(struct loop_watch *watch, uint32_t events)
+static void unfollow(struct loop_watch *watch, uint32_t events)
 {
+	struct process *process = container_of(watch, struct process, watch);
+
+	LIST_REMOVE(process, link);
 	loop_remove(watch);
 	close(watch->fd);
-	free(watch);
+	free(process);
 	life_release();
 }
 
-int life_follow(int pidfd)
+int life_follow(pid_t pid, int pidfd)
 {
-	struct loop_watch *watch = malloc(sizeof(*watch));
+	struct process *process = malloc(sizeof(*process));
+	struct process *earlier;
 	int err;
 
-	if (!watch)
+	if (!process)
 		return ENOMEM;
-	*watch = (struct loop_watch){ .fd = pidfd, .ready = process_exited };
-	err = loop_add(watch, EPOLLIN);
+	*process = (struct process){ .watch = { .fd = pidfd, .ready = unfollow }, .pid = pid };
+	err = loop_add(&process->watch, EPOLLIN);
 	if (err) {
-		free(watch);
+		free(process);
 		return err;
 	}
 	life_hold();
+
+	/* A shell costs one descriptor, however often it asks. */
+	LIST_FOREACH(earlier, &followed, link) {
+		if (earlier->pid == pid) {
+			unfollow(&earlier->watch, 0);
+			break;
+		}
+	}
+	LIST_INSERT_HEAD(&followed, process, link);
 	return 0;
 }
 

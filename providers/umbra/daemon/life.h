@@ -3,6 +3,8 @@
 #ifndef UMBRA_DAEMON_LIFE_H
 #define UMBRA_DAEMON_LIFE_H
 
+#include <sys/types.h>
+
 #include "device/fabric.h"
 
 /* The daemon's own fabric, open before anything else starts. UMBRA_DIR holds its path too. */
@@ -15,7 +17,7 @@ int life_init(void);
 void life_hold(void);
 void life_release(void);
 
-/* Holds the daemon until the process behind @pidfd exits. On success it owns @pidfd. */
-int life_follow(int pidfd);
+/* Holds the daemon until process @pid, behind @pidfd, exits. On success it owns @pidfd. */
+int life_follow(pid_t pid, int pidfd);
 
 #endif

@@ -22,12 +22,13 @@ static void (*const tables[UMBRA_TABLE_COUNT])(struct json_object *rows) = {
 
 static int handle_follow(struct request *req)
 {
+	const struct umbra_tool_follow *follow = req->in;
 	int err;
 
 	if (req->num_in_fds != 1)
 		return request_refuse(req, EINVAL, "expected one pidfd, and got %u descriptors",
 				      req->num_in_fds);
-	err = life_follow(req->in_fds[0]);
+	err = life_follow(follow->pid, req->in_fds[0]);
 	if (err)
 		return request_refuse(req, err, "cannot follow the process: %s", strerror(err));
 	req->in_fds[0] = -1;
@@ -68,7 +69,8 @@ static int handle_show(struct request *req)
 }
 
 static const struct conn_op tool_ops[] = {
-	[UMBRA_TOOL_FOLLOW] = { .handle = handle_follow },
+	[UMBRA_TOOL_FOLLOW] = { .handle = handle_follow,
+				.in_len = sizeof(struct umbra_tool_follow) },
 	[UMBRA_TOOL_SHOW] = { .handle = handle_show, .in_len = sizeof(struct umbra_tool_show) },
 };
 

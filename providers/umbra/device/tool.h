@@ -6,7 +6,7 @@
 #include "device/ctrl.h"
 
 enum umbra_tool_op {
-	/* Takes a pidfd, and keeps the daemon alive until that process exits. */
+	/* Takes struct umbra_tool_follow and a pidfd. The daemon outlives that process. */
 	UMBRA_TOOL_FOLLOW = UMBRA_OP_HELLO + 1,
 	/* Takes struct umbra_tool_show, and returns a file that holds a JSON array of rows. */
 	UMBRA_TOOL_SHOW,
@@ -19,6 +19,12 @@ enum umbra_table {
 	UMBRA_TABLE_CLIENTS,
 	UMBRA_TABLE_COUNT,
 };
+
+struct umbra_tool_follow {
+	int32_t pid; /* as the caller sees it; only tells repeated requests apart */
+	uint32_t reserved;
+};
+static_assert(sizeof(struct umbra_tool_follow) == 8, "follow request");
 
 struct umbra_tool_show {
 	uint32_t table;

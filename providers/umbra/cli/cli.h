@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: MIT */
+/* What the subcommands of umbra share. */
+#ifndef UMBRA_CLI_CLI_H
+#define UMBRA_CLI_CLI_H
+
+#include <getopt.h>
+
+#include "device/log.h"
+
+#define EXIT_USAGE 2
+
+struct command {
+	const char *name;
+	const char *arguments;
+	const char *summary;
+	const char *details;
+	int (*run)(int argc, char **argv); /* argv[0] is the name; returns the exit status */
+};
+
+extern const struct command run_command, env_command, show_command, demo_command;
+
+/* Prints "umbra: ..." to standard error, with control characters made harmless. Returns @status. */
+int cli_fail(int status, const char *fmt, ...) UMBRA_PRINTF(2, 3);
+
+/* The same for a wrong call: adds how to call the running subcommand, and returns EXIT_USAGE. */
+int cli_misuse(const char *fmt, ...) UMBRA_PRINTF(1, 2);
+
+/* Returns @allocation, or exits if it is NULL. */
+void *cli_must(void *allocation) __attribute__((returns_nonnull));
+
+/* Returns a new string, or exits. */
+char *cli_format(const char *fmt, ...) UMBRA_PRINTF(1, 2) __attribute__((returns_nonnull));
+
+#define CLI_HELP_OPTION                        \
+	{                                      \
+		"help", no_argument, NULL, 'h' \
+	}
+
+/*
+ * Parses @options, which set flags and include CLI_HELP_OPTION, and returns the index of the first
+ * operand. Options may follow operands only if @anywhere. Exits on --help and on a wrong option.
+ */
+int cli_parse(int argc, char **argv, const struct option *options, bool anywhere);
+
+#endif

@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: MIT
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "cli/enter.h"
+
+static void print_export(const char *name, const char *value)
+{
+	printf("export %s='", name);
+	for (; *value; value++) {
+		if (*value == '\'')
+			fputs("'\\''", stdout);
+		else
+			putchar(*value);
+	}
+	puts("'");
+}
+
+static void print_plain(const char *name, const char *value)
+{
+	printf("%s=%s\n", name, value);
+}
+
+static int env(int argc, char **argv)
+{
+	int plain = 0;
+	const struct option options[] = { { "plain", no_argument, &plain, 1 },
+					  CLI_HELP_OPTION,
+					  { 0 } };
+	int first = cli_parse(argc, argv, options, true);
+	const char *const *names;
+
+	if (first < argc)
+		return cli_misuse("unexpected argument '%s'", argv[first]);
+	names = enter_fabric(getppid());
+	if (!names)
+		return EXIT_FAILURE;
+
+	for (size_t i = 0; plain && names[i]; i++)
+		if (strpbrk(cli_must(getenv(names[i])), "\r\n"))
+			return cli_fail(EXIT_FAILURE,
+					"%s holds a line break, which --plain cannot express",
+					names[i]);
+	for (size_t i = 0; names[i]; i++)
+		(plain ? print_plain : print_export)(names[i], cli_must(getenv(names[i])));
+	return EXIT_SUCCESS;
+}
+
+const struct command env_command = {
+	.name = "env",
+	.arguments = "[--plain]",
+	.summary = "Print the variables that give a shell the device",
+	.details =
+		"Use it as: eval \"$(umbra env)\"\n"
+		"\n"
+		"  --plain   Print unquoted NAME=value lines, for the environment file of a CI job\n",
+	.run = env,
+};

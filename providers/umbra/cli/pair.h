@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: MIT */
+/* Runs stock RDMA programs, alone or as a server and its client, and captures what they print. */
+#ifndef UMBRA_CLI_PAIR_H
+#define UMBRA_CLI_PAIR_H
+
+#include <stdbool.h>
+
+#define PAIR_MAX_WORDS 12
+
+bool program_is_installed(const char *name);
+
+/*
+ * @words end with NULL. Each returns the output of the (client) program as a new string; or NULL,
+ * having printed what went wrong. A program that does not finish in time is killed.
+ */
+char *program_run(const char *const *words);
+
+/* Adds "-p PORT" for both sides, and the loopback address for the client. */
+char *pair_run(const char *const *words);
+
+#endif

@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: MIT
+#include <errno.h>
+#include <json.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "cli/table.h"
+#include "device/fabric.h"
+#include "device/tool.h"
+
+static const char *const table_names[UMBRA_TABLE_COUNT] = {
+	[UMBRA_TABLE_QP] = "qp",
+	[UMBRA_TABLE_CQ] = "cq",
+	[UMBRA_TABLE_MR] = "mr",
+	[UMBRA_TABLE_CLIENTS] = "clients",
+};
+
+static struct json_object *ask(int fd, enum umbra_table table)
+{
+	const struct umbra_tool_show request = { .table = table };
+	struct json_object *rows;
+	int file;
+	struct umbra_call call = {
+		.op = UMBRA_TOOL_SHOW,
+		.in = &request,
+		.in_len = sizeof(request),
+		.out_fds = &file,
+		.num_out_fds = 1,
+	};
+
+	if (umbra_ctrl_call(fd, &call)) {
+		cli_fail(EXIT_FAILURE, "%s", call.why);
+		return NULL;
+	}
+	rows = json_object_from_fd(file);
+	close(file);
+	if (json_object_is_type(rows, json_type_array))
+		return rows;
+	json_object_put(rows);
+	cli_fail(EXIT_FAILURE, "cannot read the daemon's answer");
+	return NULL;
+}
+
+/* Looking changes nothing: a fabric without a directory or a daemon is an empty one. */
+static struct json_object *fetch(enum umbra_table table)
+{
+	struct umbra_fabric fabric;
+	struct json_object *rows;
+	char why[1024];
+	int fd, err;
+
+	err = umbra_fabric_open(&fabric, false, why, sizeof(why));
+	if (!err) {
+		err = umbra_ctrl_connect_to(&fabric, NULL, UMBRA_ROLE_TOOL, &fd, why, sizeof(why));
+		umbra_fabric_close(&fabric);
+	}
+	if (err == ENOENT || err == ECONNREFUSED)
+		return cli_must(json_object_new_array());
+	if (err) {
+		cli_fail(EXIT_FAILURE, "%s", why);
+		return NULL;
+	}
+	rows = ask(fd, table);
+	close(fd);
+	return rows;
+}
+
+static int show(int argc, char **argv)
+{
+	int json = 0;
+	const struct option options[] = { { "json", no_argument, &json, 1 },
+					  CLI_HELP_OPTION,
+					  { 0 } };
+	int first = cli_parse(argc, argv, options, true);
+	enum umbra_table table = 0;
+	struct json_object *rows;
+
+	if (first == argc)
+		return cli_misuse("say what to show");
+	if (first + 1 < argc)
+		return cli_misuse("unexpected argument '%s'", argv[first + 1]);
+	while (table < UMBRA_TABLE_COUNT && strcmp(argv[first], table_names[table]) != 0)
+		table++;
+	if (table == UMBRA_TABLE_COUNT)
+		return cli_misuse("cannot show '%s'", argv[first]);
+
+	rows = fetch(table);
+	if (!rows)
+		return EXIT_FAILURE;
+	(json ? table_print_json : table_print)(rows);
+	json_object_put(rows);
+	return EXIT_SUCCESS;
+}
+
+const struct command show_command = {
+	.name = "show",
+	.arguments = "qp|cq|mr|clients [--json]",
+	.summary = "List the objects in the fabric",
+	.details = "\n"
+		   "  qp        Queue pairs\n"
+		   "  cq        Completion queues\n"
+		   "  mr        Memory regions\n"
+		   "  clients   Open device contexts\n"
+		   "  --json    Print an array with one object per row\n",
+	.run = show,
+};

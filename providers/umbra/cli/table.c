@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: MIT
+#include "cli/table.h"
+
+#include <ctype.h>
+#include <json.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cli/cli.h"
+#include "cli/text.h"
+
+struct column {
+	const char *member; /* NULL after the last column */
+	int width;
+	bool numeric;
+};
+
+/* Without a @row, the heading. */
+static char *cell_text(const struct column *column, struct json_object *row)
+{
+	const char *value;
+	char *text;
+
+	if (row) {
+		value = json_object_get_string(json_object_object_get(row, column->member));
+		return cli_format("%s", value && *value ? value : "-");
+	}
+	text = cli_format("%s", column->member);
+	for (char *c = text; *c; c++)
+		*c = (char)toupper((unsigned char)*c);
+	return text;
+}
+
+static void measure_row(struct column *column, struct json_object *row)
+{
+	for (; column->member; column++) {
+		char *text = cell_text(column, row);
+		int width = text_make_printable(text);
+
+		if (width > column->width)
+			column->width = width;
+		if (json_object_is_type(json_object_object_get(row, column->member), json_type_int))
+			column->numeric = true;
+		free(text);
+	}
+}
+
+static void print_row(const struct column *column, struct json_object *row)
+{
+	for (; column->member; column++) {
+		char *text = cell_text(column, row);
+		int padding = column->width - text_make_printable(text);
+
+		printf("%*s%s", column->numeric ? padding : 0, "", text);
+		if (column[1].member)
+			printf("%*s  ", column->numeric ? 0 : padding, "");
+		free(text);
+	}
+	putchar('\n');
+}
+
+static struct column *columns_of(struct json_object *row)
+{
+	struct column *columns =
+		cli_must(calloc(json_object_object_length(row) + 1, sizeof(*columns)));
+	struct json_object_iterator end = json_object_iter_end(row);
+	struct column *column = columns;
+
+	for (struct json_object_iterator it = json_object_iter_begin(row);
+	     !json_object_iter_equal(&it, &end); json_object_iter_next(&it))
+		column++->member = json_object_iter_peek_name(&it);
+	return columns;
+}
+
+void table_print(struct json_object *rows)
+{
+	size_t num_rows = json_object_array_length(rows);
+	struct column *columns;
+
+	if (!num_rows)
+		return;
+	columns = columns_of(json_object_array_get_idx(rows, 0));
+	measure_row(columns, NULL);
+	for (size_t i = 0; i < num_rows; i++)
+		measure_row(columns, json_object_array_get_idx(rows, i));
+	print_row(columns, NULL);
+	for (size_t i = 0; i < num_rows; i++)
+		print_row(columns, json_object_array_get_idx(rows, i));
+	free(columns);
+}
+
+void table_print_json(struct json_object *rows)
+{
+	const int style = JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE;
+	size_t num_rows = json_object_array_length(rows);
+
+	putchar('[');
+	for (size_t i = 0; i < num_rows; i++) {
+		struct json_object *row = json_object_array_get_idx(rows, i);
+		char *text = cli_format("%s", json_object_to_json_string_ext(row, style));
+
+		text_make_valid(text);
+		printf("\n  %s%s", text, i + 1 < num_rows ? "," : "\n");
+		free(text);
+	}
+	puts("]");
+}
