@@ -16,6 +16,9 @@ static struct {
 	long allocations;
 } plan;
 
+/* If set, the next allocation of a pool is overtaken by another caller who adds the same one. */
+static struct fake *overtaken;
+
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
 void *__real_malloc(size_t size);
 void *__real_aligned_alloc(size_t alignment, size_t size);
@@ -47,6 +50,11 @@ void *__wrap_malloc(size_t size)
 
 void *__wrap_aligned_alloc(size_t alignment, size_t size)
 {
+	struct fake *fake = overtaken;
+
+	overtaken = NULL;
+	if (fake)
+		cycle(fake, must_get(fake, SIZE(1)), 1);
 	return counted(chance(ENOMEM) ? NULL : __real_aligned_alloc(alignment, size));
 }
 
@@ -152,8 +160,7 @@ static bool survives(long first, long last)
 	else
 		assert_int_equal(errno, plan.err);
 
-	frmr_pools_destroy(fake->pools);
-	fake->pools = NULL;
+	fake_destroy_set(fake);
 	assert_int_equal(plan.allocations, 0);
 	fake_close(fake);
 	return plan.err != 0;
@@ -237,6 +244,18 @@ static void aging_restores_a_floor_that_a_drop_could_not(void **state)
 	fake_close(fake);
 }
 
+static void the_loser_of_a_race_to_add_a_pool_frees_its_own(void **state)
+{
+	long before = plan.allocations;
+	struct fake *fake = open_fallible();
+
+	overtaken = fake;
+	assert_counts(must_get(fake, SIZE(1)), BATCH, 0);
+	fake_destroy_set(fake);
+	assert_int_equal(plan.allocations, before);
+	fake_close(fake);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -245,6 +264,7 @@ int main(void)
 		cmocka_unit_test(push_and_aging_allocate_nothing_however_the_stacks_are_divided),
 		cmocka_unit_test(a_batch_that_fails_part_way_is_kept_and_used),
 		cmocka_unit_test(aging_restores_a_floor_that_a_drop_could_not),
+		cmocka_unit_test(the_loser_of_a_race_to_add_a_pool_frees_its_own),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

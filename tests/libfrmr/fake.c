@@ -99,9 +99,15 @@ struct fake *fake_open(uint32_t batch, bool normalize)
 	return fake;
 }
 
-void fake_close(struct fake *fake)
+void fake_destroy_set(struct fake *fake)
 {
 	frmr_pools_destroy(fake->pools);
+	fake->pools = NULL;
+}
+
+void fake_close(struct fake *fake)
+{
+	fake_destroy_set(fake);
 	assert_int_equal(fake->faults, 0);
 	assert_int_equal(fake->destroyed, fake->made);
 	free(fake);

@@ -52,7 +52,9 @@ struct fake {
 struct fake *fake_alloc(struct frmr_pools_attr *attr, bool normalize);
 struct fake *fake_open(uint32_t batch, bool normalize);
 
-/* Destroys the set, and checks that every handle has been destroyed once. */
+void fake_destroy_set(struct fake *fake);
+
+/* Destroys the set if that is still to do, and checks that every handle has been destroyed once. */
 void fake_close(struct fake *fake);
 
 /* These follow the handle, and make no assertion, so any thread may call them. */

@@ -2,6 +2,7 @@
 /* Random operations, checked against a model that is an array of counters. */
 #include <sys/param.h>
 
+#include "cache.h"
 #include "fake.h"
 
 #define SEEDS 40
@@ -167,6 +168,8 @@ static void step(struct model *model)
 	unsigned int which = pick(&model->seed, sizeof(operations) / sizeof(operations[0]));
 	uint64_t live = 0;
 
+	/* Acts as any of several threads, each with a cache of its own. */
+	frmr_cache_choice = pick(&model->seed, 4);
 	operations[which](model, pick(&model->seed, SIZES));
 	for (int i = 0; i < SIZES; i++)
 		live += total(&model->pools[i]);

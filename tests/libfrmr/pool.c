@@ -166,8 +166,7 @@ static void destroying_a_set_spares_handles_in_use(void **state)
 	struct fake *fake = fake_open(8, false);
 	uint64_t handle = must_pop(fake, must_get(fake, SIZE(1)));
 
-	frmr_pools_destroy(fake->pools);
-	fake->pools = NULL;
+	fake_destroy_set(fake);
 	assert_int_equal(fake_live(fake), 1);
 	fake_destroy(fake, handle);
 	fake_close(fake);
@@ -199,6 +198,23 @@ static void callbacks_run_with_no_lock_held(void **state)
 	fake_close(fake);
 }
 
+static void miss_meanwhile(struct fake *fake)
+{
+	fake->hook = NULL;
+	cycle(fake, must_get(fake, SIZE(1)), 1);
+}
+
+static void overlapping_batches_both_find_room(void **state)
+{
+	struct fake *fake = fake_open(1000, false);
+	struct frmr_pool *pool = must_get(fake, SIZE(1));
+
+	fake->hook = miss_meanwhile;
+	cycle(fake, pool, 1);
+	assert_counts(pool, 2000, 0);
+	fake_close(fake);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -213,6 +229,7 @@ int main(void)
 		cmocka_unit_test(a_floor_past_the_limit_changes_nothing),
 		cmocka_unit_test(destroying_a_set_spares_handles_in_use),
 		cmocka_unit_test(callbacks_run_with_no_lock_held),
+		cmocka_unit_test(overlapping_batches_both_find_room),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
