@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: MIT
+/* Runs one probe, pinned, and prints its result. */
+#include "probe.h"
+
+#include <err.h>
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#define RUN_NS 20e6
+#define MAX_BYTES (1 << 30)
+
+static const struct {
+	const char *name;
+	double (*run)(size_t amount);
+	size_t max_amount;
+} probes[] = {
+	{ "cache_line", probe_cache_line, 1 },
+	{ "memcpy", probe_memcpy, MAX_BYTES },
+	{ "syscall", probe_syscall, 1 },
+	{ "process_vm_writev", probe_vm_writev, MAX_BYTES },
+	{ "tcp_lat", probe_tcp_lat, MAX_BYTES },
+	{ "tcp_bw", probe_tcp_bw, MAX_BYTES },
+	{ "malloc_free", probe_malloc, 2 },
+	{ "frmr_pop_push", probe_frmr_pop, 2 },
+	{ "frmr_get_put", probe_frmr_get, 1000000 },
+};
+
+static struct {
+	size_t cpu;
+	repeat_fn *repeat;
+	void *arg;
+	sem_t started;
+} partner;
+
+void require(bool ok, const char *what)
+{
+	if (!ok)
+		err(EXIT_FAILURE, "%s", what);
+}
+
+void *buffer(size_t size)
+{
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+
+	require(memory != MAP_FAILED, "mmap");
+	return memory;
+}
+
+static double now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
+}
+
+double time_each(repeat_fn *repeat, void *arg)
+{
+	double total = 0;
+
+	/* The total decides, so that one interruption of a short run does not end the series. */
+	for (size_t count = 1;; count *= 2) {
+		double start = now_ns(), elapsed;
+
+		repeat(arg, count);
+		elapsed = now_ns() - start;
+		if (total >= RUN_NS)
+			return elapsed / (double)count;
+		total += elapsed;
+	}
+}
+
+static void pin(size_t cpu)
+{
+	cpu_set_t set;
+
+	CPU_ZERO(&set);
+	CPU_SET(cpu, &set);
+	require(!sched_setaffinity(0, sizeof(set), &set), "sched_setaffinity");
+}
+
+static void *run_partner(void *unused)
+{
+	pin(partner.cpu);
+	sem_post(&partner.started);
+	partner.repeat(partner.arg, (size_t)-1);
+	return NULL;
+}
+
+void start_partner(repeat_fn *repeat, void *arg)
+{
+	pthread_t thread;
+
+	partner.repeat = repeat;
+	partner.arg = arg;
+	sem_init(&partner.started, 0, 0);
+	errno = pthread_create(&thread, NULL, run_partner, NULL);
+	require(!errno, "pthread_create");
+	pthread_detach(thread);
+	sem_wait(&partner.started);
+}
+
+static size_t number(const char *text, size_t min, size_t max)
+{
+	char *end;
+	unsigned long value = strtoul(text, &end, 10);
+
+	if (end == text || *end || value < min || value > max)
+		errx(2, "'%s' is not a number from %zu to %zu", text, min, max);
+	return value;
+}
+
+int main(int argc, char **argv)
+{
+	if (argc != 5)
+		errx(2, "usage: probe NAME AMOUNT CPU OTHER_CPU");
+
+	pin(number(argv[3], 0, CPU_SETSIZE - 1));
+	partner.cpu = number(argv[4], 0, CPU_SETSIZE - 1);
+
+	for (size_t i = 0; i < sizeof(probes) / sizeof(probes[0]); i++) {
+		if (!strcmp(argv[1], probes[i].name)) {
+			printf("%.3f\n", probes[i].run(number(argv[2], 1, probes[i].max_amount)));
+			return EXIT_SUCCESS;
+		}
+	}
+	errx(2, "no probe is called '%s'", argv[1]);
+}
