@@ -1,1 +1,2 @@
 # SPDX-License-Identifier: MIT
+install(FILES umbra.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
