@@ -68,14 +68,18 @@ void loop_timer_set(struct loop_timer *timer, uint64_t deadline)
 	RB_INSERT(timer_tree, &timers, timer);
 }
 
-static void expire_timers(struct loop_watch *watch, uint32_t events)
+static void alarm_rang(struct loop_watch *watch, uint32_t events)
 {
-	struct loop_timer *timer;
 	uint64_t count;
 
-	if (read(watch->fd, &count, sizeof(count)) < 0)
-		return;
-	alarm_deadline = 0;
+	if (read(watch->fd, &count, sizeof(count)) > 0)
+		alarm_deadline = 0;
+}
+
+static void expire_timers(void)
+{
+	struct loop_timer *timer;
+
 	last_expiry = umbra_now();
 	while ((timer = RB_MIN(timer_tree, &timers)) && timer->deadline <= last_expiry) {
 		loop_timer_cancel(timer);
@@ -106,7 +110,7 @@ int loop_init(void)
 	alarm_clock.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
 	if (alarm_clock.fd < 0)
 		return errno;
-	alarm_clock.ready = expire_timers;
+	alarm_clock.ready = alarm_rang;
 	return loop_add(&alarm_clock, EPOLLIN);
 }
 
@@ -127,6 +131,8 @@ int loop_run(void)
 				watch->ready(watch, batch[i].events);
 		}
 		batch_len = 0;
+		if (!stopping)
+			expire_timers();
 	}
 	return 0;
 }
