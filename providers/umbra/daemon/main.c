@@ -48,14 +48,19 @@ static void reset_signals(void)
 	sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
-static void raise_limit(int resource)
+/* The starter's limits were meant for one program. That on file sizes bounds shared memory too. */
+static void raise_limits(void)
 {
+	static const int resources[] = { RLIMIT_NOFILE, RLIMIT_FSIZE, RLIMIT_AS, RLIMIT_DATA,
+					 RLIMIT_CPU };
 	struct rlimit limit;
 
-	if (getrlimit(resource, &limit))
-		return;
-	limit.rlim_cur = limit.rlim_max;
-	setrlimit(resource, &limit);
+	for (size_t i = 0; i < ARRAY_SIZE(resources); i++) {
+		if (getrlimit(resources[i], &limit))
+			continue;
+		limit.rlim_cur = limit.rlim_max;
+		setrlimit(resources[i], &limit);
+	}
 }
 
 static int detach(void)
@@ -71,8 +76,7 @@ static int detach(void)
 	reset_signals();
 	memset(&every_cpu, 0xff, sizeof(every_cpu));
 	sched_setaffinity(0, sizeof(every_cpu), &every_cpu);
-	raise_limit(RLIMIT_NOFILE);
-	raise_limit(RLIMIT_FSIZE); /* it bounds shared memory too */
+	raise_limits();
 	return 0;
 }
 
