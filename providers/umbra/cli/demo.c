@@ -6,7 +6,7 @@
 
 #include "cli/cli.h"
 #include "cli/enter.h"
-#include "cli/pair.h"
+#include "cli/program.h"
 #include "device/profile.h"
 #include "device/util.h"
 
@@ -28,7 +28,7 @@ static const struct figure bandwidth = { "#bytes", 3, "Gbit/s" };
 static const char *const devinfo[] = { "ibv_devinfo", DEVICE, NULL };
 
 static const struct trial {
-	const char *words[PAIR_MAX_WORDS];
+	const char *words[PROGRAM_MAX_WORDS];
 	const char *size;
 	const struct figure *figure;
 } trials[] = {
@@ -44,12 +44,12 @@ static const struct trial {
 
 static bool check_programs(void)
 {
-	bool utils = program_is_installed(devinfo[0]), perftest = true;
+	bool utils = program_exists(devinfo[0]), perftest = true;
 
 	for (size_t i = 0; i < ARRAY_SIZE(trials); i++) {
 		const char *name = trials[i].words[0];
 
-		if (!program_is_installed(name))
+		if (!program_exists(name))
 			*(strncmp(name, "ibv_", 4) ? &perftest : &utils) = false;
 	}
 	if (!utils)
@@ -79,7 +79,7 @@ static bool find_figure(const char *output, const struct figure *figure, double 
 
 static bool run_trial(const struct trial *trial)
 {
-	char *output = pair_run(trial->words);
+	char *output = program_run_pair(trial->words);
 	double value;
 	bool found;
 

@@ -5,6 +5,7 @@
 
 #include "cli/cli.h"
 #include "cli/enter.h"
+#include "cli/program.h"
 
 /* As env(1) and the shell have them. */
 #define EXIT_NO_FABRIC 125
@@ -15,6 +16,7 @@ static int run(int argc, char **argv)
 {
 	const struct option options[] = { CLI_HELP_OPTION, { 0 } };
 	char **command = argv + cli_parse(argc, argv, options, false);
+	int err;
 
 	if (!*command)
 		return cli_misuse("no command given");
@@ -22,10 +24,12 @@ static int run(int argc, char **argv)
 		return EXIT_NO_FABRIC;
 
 	execvp(*command, command);
-	if (errno == ENOENT && !strchr(*command, '/'))
+	err = errno;
+	/* A directory in PATH that cannot be searched gives EACCES, whatever the name. */
+	if (!strchr(*command, '/') && !program_exists(*command))
 		return cli_fail(EXIT_NOT_FOUND, "%s: command not found", *command);
-	return cli_fail(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE, "%s: %s", *command,
-			strerror(errno));
+	return cli_fail(err == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE, "%s: %s", *command,
+			strerror(err));
 }
 
 const struct command run_command = {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "cli/pair.h"
+#include "cli/program.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -23,7 +23,7 @@ struct child {
 	int output; /* a file, so that nobody has to read while the child runs */
 };
 
-bool program_is_installed(const char *name)
+bool program_exists(const char *name)
 {
 	const char *search = getenv("PATH");
 	char *dirs = cli_format("%s", search ? search : "/bin:/usr/bin");
@@ -32,7 +32,7 @@ bool program_is_installed(const char *name)
 	for (char *rest = dirs, *dir; !found && (dir = strsep(&rest, ":"));) {
 		char *path = cli_format("%s/%s", *dir ? dir : ".", name);
 
-		found = !access(path, X_OK);
+		found = !access(path, F_OK);
 		free(path);
 	}
 	free(dirs);
@@ -160,7 +160,7 @@ static bool await_listener(const struct child *server, uint16_t port)
 
 static char *run_on_port(const char *const *words, uint16_t port)
 {
-	const char *all[PAIR_MAX_WORDS + 4] = { words[0] };
+	const char *all[PROGRAM_MAX_WORDS + 4] = { words[0] };
 	char port_text[8], *output = NULL, *server_output;
 	struct child server;
 	size_t count;
@@ -185,7 +185,7 @@ static char *run_on_port(const char *const *words, uint16_t port)
 	return output;
 }
 
-char *pair_run(const char *const *words)
+char *program_run_pair(const char *const *words)
 {
 	uint16_t port;
 	int reservation = reserve_port(&port);

@@ -1,13 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /* Runs stock RDMA programs, alone or as a server and its client, and captures what they print. */
-#ifndef UMBRA_CLI_PAIR_H
-#define UMBRA_CLI_PAIR_H
+#ifndef UMBRA_CLI_PROGRAM_H
+#define UMBRA_CLI_PROGRAM_H
 
 #include <stdbool.h>
 
-#define PAIR_MAX_WORDS 12
+#define PROGRAM_MAX_WORDS 12
 
-bool program_is_installed(const char *name);
+/* Whether a search of PATH finds a file called @name. */
+bool program_exists(const char *name);
 
 /*
  * @words end with NULL. Each returns the output of the (client) program as a new string; or NULL,
@@ -16,6 +17,6 @@ bool program_is_installed(const char *name);
 char *program_run(const char *const *words);
 
 /* Adds "-p PORT" for both sides, and the loopback address for the client. */
-char *pair_run(const char *const *words);
+char *program_run_pair(const char *const *words);
 
 #endif
