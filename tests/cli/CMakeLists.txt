@@ -1,0 +1,7 @@
+# SPDX-License-Identifier: MIT
+foreach(name usage run env fabric show demo)
+  umbra_add_script_test(cli-${name} ${name}.sh)
+endforeach()
+
+set(cli ${PROJECT_SOURCE_DIR}/providers/umbra/cli)
+umbra_add_test(cli-text SOURCES text.c ${cli}/text.c)
