@@ -1,0 +1,341 @@
+// SPDX-License-Identifier: MIT
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "support/side.h"
+
+#define MAX_SIDES 16
+#define WATCHDOG_SECONDS 60
+
+const struct side_config default_config = {
+	.size = 128 * KIB,
+	.cqe = 256,
+	.qp_type = IBV_QPT_RC,
+	.cap = { .max_send_wr = 64,
+		 .max_recv_wr = 64,
+		 .max_send_sge = 4,
+		 .max_recv_sge = 4,
+		 .max_inline_data = 64 },
+};
+
+static const struct ibv_qp_attr default_attr = {
+	.path_mtu = IBV_MTU_4096,
+	.qp_access_flags = ACCESS_REMOTE,
+	.ah_attr = { .grh = { .sgid_index = LOOPBACK_GID_INDEX, .hop_limit = 1 },
+		     .is_global = 1,
+		     .port_num = PORT },
+	.max_rd_atomic = 4,
+	.max_dest_rd_atomic = 4,
+	.min_rnr_timer = 12,
+	.port_num = PORT,
+	.timeout = 18,
+	.retry_cnt = 7,
+	.rnr_retry = 7,
+};
+
+static const union ibv_gid loopback_gid = { .raw = { [10] = 0xff, 0xff, 127, 0, 0, 1 } };
+
+static struct side *sides[MAX_SIDES];
+static unsigned int side_count;
+
+struct ibv_context *open_device(void)
+{
+	struct ibv_device **list = expect_created(ibv_get_device_list(NULL));
+	struct ibv_context *context;
+
+	expect_true(list[0]);
+	context = expect_created(ibv_open_device(list[0]));
+	ibv_free_device_list(list);
+	return context;
+}
+
+void *map_private(size_t size, int prot)
+{
+	void *memory = mmap(NULL, size, prot, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	expect_true(memory != MAP_FAILED);
+	return memory;
+}
+
+void side_call(struct side *side, step_fn *step, void *arg, size_t size)
+{
+	if (!side->peer || side->peer->pid == getpid()) {
+		step(side, arg);
+		return;
+	}
+	peer_start(side->peer, step, arg, size);
+	peer_finish(side->peer, arg, size);
+}
+
+static void deregister_step(struct side *side, void *arg)
+{
+	if (side->mr)
+		expect_ok(ibv_dereg_mr(side->mr));
+	side->mr = NULL;
+}
+
+static void register_step(struct side *side, void *arg)
+{
+	const struct registration *how = arg;
+	struct ibv_pd *pd = side->pd;
+
+	deregister_step(side, NULL);
+	if (how->other_pd) {
+		if (!side->other_pd)
+			side->other_pd = expect_created(ibv_alloc_pd(side->context));
+		pd = side->other_pd;
+	}
+	side->iova = how->set_iova ? how->iova : (uintptr_t)side->buf;
+	side->mr = expect_created(
+		ibv_reg_mr_iova2(pd, side->buf, side->config.size, side->iova, how->access));
+	side->lkey = side->mr->lkey;
+	side->rkey = side->mr->rkey;
+}
+
+static void create_qp_step(struct side *side, void *arg)
+{
+	struct ibv_qp_init_attr init = {
+		.send_cq = side->send_cq,
+		.recv_cq = side->recv_cq,
+		.cap = side->config.cap,
+		.qp_type = side->config.qp_type,
+		.sq_sig_all = side->config.sq_sig_all,
+	};
+
+	side->qp = expect_created(ibv_create_qp(side->pd, &init));
+	side->qp_num = side->qp->qp_num;
+	side->config.cap = init.cap;
+}
+
+static void destroy_qp_step(struct side *side, void *arg)
+{
+	if (side->qp)
+		expect_ok(ibv_destroy_qp(side->qp));
+	side->qp = NULL;
+}
+
+static struct ibv_cq *create_cq(struct side *side)
+{
+	return expect_created(
+		ibv_create_cq(side->context, side->config.cqe, side, side->channel, 0));
+}
+
+static void open_step(struct side *side, void *arg)
+{
+	uint8_t *memory = map_private(side->config.size + 2 * MARGIN, PROT_READ | PROT_WRITE);
+
+	side->buf = memory + MARGIN;
+	side->context = open_device();
+	side->pd = expect_created(ibv_alloc_pd(side->context));
+	if (side->config.channel)
+		side->channel = expect_created(ibv_create_comp_channel(side->context));
+	side->send_cq = create_cq(side);
+	side->recv_cq = side->config.one_cq ? side->send_cq : create_cq(side);
+	register_step(side, &(struct registration){ .access = ACCESS_ALL });
+	create_qp_step(side, NULL);
+}
+
+static void close_step(struct side *side, void *arg)
+{
+	destroy_qp_step(side, NULL);
+	deregister_step(side, NULL);
+	if (side->recv_cq && side->recv_cq != side->send_cq)
+		expect_ok(ibv_destroy_cq(side->recv_cq));
+	if (side->send_cq)
+		expect_ok(ibv_destroy_cq(side->send_cq));
+	if (side->channel)
+		expect_ok(ibv_destroy_comp_channel(side->channel));
+	if (side->other_pd)
+		expect_ok(ibv_dealloc_pd(side->other_pd));
+	if (side->pd)
+		expect_ok(ibv_dealloc_pd(side->pd));
+	if (side->context)
+		expect_ok(ibv_close_device(side->context));
+	if (side->buf)
+		munmap(side->buf - MARGIN, side->config.size + 2 * MARGIN);
+}
+
+static struct side *side_init(struct side *side, const struct side_config *config)
+{
+	expect_true(side_count < MAX_SIDES);
+	sides[side_count++] = side;
+	side->config = config ? *config : default_config;
+	side->attr = default_attr;
+	/* Each side has its own PSN, close enough to 2^24 that most tests wrap around. */
+	side->attr.sq_psn = 0xffffff - side_count;
+	if (side->peer)
+		peer_fork(side->peer, side);
+	side_call(side, open_step, NULL, 0);
+	return side;
+}
+
+struct side *side_open(const struct side_config *config)
+{
+	return side_init(expect_created(calloc(1, sizeof(struct side))), config);
+}
+
+struct side *side_spawn(const struct side_config *config)
+{
+	struct side *side = shared_alloc(sizeof(*side));
+
+	side->peer = shared_alloc(sizeof(*side->peer));
+	return side_init(side, config);
+}
+
+static void close_peer(struct side *side)
+{
+	struct peer *peer = side->peer;
+
+	if (peer->pid && !peer->busy) {
+		peer_continue(peer);
+		side_call(side, close_step, NULL, 0);
+	}
+	if (peer->pid)
+		peer_kill(peer);
+	munmap(peer, sizeof(*peer));
+	munmap(side, sizeof(*side));
+}
+
+void close_sides(void)
+{
+	while (side_count) {
+		struct side *side = sides[--side_count];
+
+		if (side->peer) {
+			close_peer(side);
+		} else {
+			close_step(side, NULL);
+			free(side);
+		}
+	}
+}
+
+struct pair pair_open(const struct side_config *config)
+{
+	struct pair pair;
+
+	/* The peer comes first, so that it inherits nothing of the local side. */
+	pair.peer = side_spawn(config);
+	pair.local = side_open(config);
+	sides_introduce(pair.local, pair.peer);
+	return pair;
+}
+
+struct pair pair_connect(const struct side_config *config)
+{
+	struct pair pair = pair_open(config);
+
+	sides_connect(pair.local, pair.peer);
+	return pair;
+}
+
+void side_register(struct side *side, struct registration registration)
+{
+	side_call(side, register_step, &registration, sizeof(registration));
+}
+
+void side_deregister(struct side *side)
+{
+	side_call(side, deregister_step, NULL, 0);
+}
+
+void side_create_qp(struct side *side)
+{
+	side_call(side, create_qp_step, NULL, 0);
+}
+
+void side_destroy_qp(struct side *side)
+{
+	side_call(side, destroy_qp_step, NULL, 0);
+}
+
+static void aim(struct side *side, struct side *remote)
+{
+	side->remote = remote;
+	side->attr.dest_qp_num = remote->qp_num;
+	side->attr.rq_psn = remote->attr.sq_psn;
+	side->attr.ah_attr.grh.dgid = loopback_gid;
+}
+
+void sides_introduce(struct side *a, struct side *b)
+{
+	aim(a, b);
+	aim(b, a);
+}
+
+int required_mask(enum ibv_qp_state state)
+{
+	static const int masks[IBV_QPS_UNKNOWN] = {
+		[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+		[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+				IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+		[IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+				IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
+	};
+
+	return IBV_QP_STATE | masks[state];
+}
+
+static void modify_step(struct side *side, void *arg)
+{
+	int *mask_then_result = arg;
+
+	*mask_then_result = ibv_modify_qp(side->qp, &side->attr, *mask_then_result);
+}
+
+int side_modify(struct side *side, enum ibv_qp_state state, int mask)
+{
+	side->attr.qp_state = state;
+	side_call(side, modify_step, &mask, sizeof(mask));
+	return mask;
+}
+
+void side_move(struct side *side, enum ibv_qp_state state)
+{
+	int err = side_modify(side, state, required_mask(state));
+
+	if (err)
+		fail_at(HERE, "moving a QP to state %d: %s", state, strerror(err));
+}
+
+void side_raise(struct side *side, enum ibv_qp_state state)
+{
+	for (enum ibv_qp_state next = IBV_QPS_INIT; next <= state; next++)
+		side_move(side, next);
+}
+
+void sides_connect(struct side *a, struct side *b)
+{
+	side_raise(a, IBV_QPS_RTS);
+	side_raise(b, IBV_QPS_RTS);
+}
+
+void sides_reconnect(struct side *a, struct side *b)
+{
+	side_move(a, IBV_QPS_RESET);
+	side_move(b, IBV_QPS_RESET);
+	sides_introduce(a, b);
+	sides_connect(a, b);
+}
+
+void side_shorten_timeout(struct side *side)
+{
+	side->attr.timeout = 10;
+	side->attr.retry_cnt = 2;
+}
+
+/* If a verb hangs, SIGALRM ends the program, and the last line of its output names the test. */
+int harness_setup(void **state)
+{
+	describe("%s", "");
+	alarm(WATCHDOG_SECONDS);
+	return 0;
+}
+
+int harness_teardown(void **state)
+{
+	close_sides();
+	alarm(0);
+	return 0;
+}

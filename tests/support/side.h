@@ -1,0 +1,118 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A side is one end of a connection: a context of its own with a PD, CQs, a QP and a registered
+ * buffer. It lives in the test's process or in a peer, and every helper works on either kind, so a
+ * test reads as one sequence. For plain verbs calls, give the role to the local side, or run a step.
+ *
+ * The test may read and change any side's fields, but pointers hold only in the side's process.
+ */
+#ifndef UMBRA_TESTS_SIDE_H
+#define UMBRA_TESTS_SIDE_H
+
+#include <infiniband/verbs.h>
+
+#include "support/peer.h"
+
+#define PORT 1
+#define LOOPBACK_GID_INDEX 0
+
+#define ACCESS_REMOTE (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
+#define ACCESS_ALL (IBV_ACCESS_LOCAL_WRITE | ACCESS_REMOTE)
+
+/* This many unregistered bytes are mapped on both sides of the buffer. */
+#define MARGIN 4096L
+
+struct side_config {
+	size_t size; /* of the buffer */
+	int cqe;
+	bool one_cq; /* for both queues */
+	bool channel;
+	enum ibv_qp_type qp_type;
+	struct ibv_qp_cap cap;
+	bool sq_sig_all;
+};
+
+extern const struct side_config default_config;
+
+struct side {
+	struct peer *peer; /* NULL for a local side */
+	struct side *remote; /* holds only in the test's process */
+	struct side_config config; /* with the capabilities that the QP was given */
+	struct ibv_qp_attr attr; /* what side_move() applies */
+
+	uint32_t qp_num;
+	uint32_t lkey;
+	uint32_t rkey;
+	uint64_t iova; /* by which the keys address buf[0] */
+
+	uint8_t *buf;
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	struct ibv_pd *other_pd;
+	struct ibv_mr *mr;
+	struct ibv_comp_channel *channel;
+	struct ibv_cq *send_cq;
+	struct ibv_cq *recv_cq;
+	struct ibv_qp *qp;
+};
+
+struct pair {
+	struct side *local;
+	struct side *peer;
+};
+
+struct ibv_context *open_device(void);
+void *map_private(size_t size, int prot);
+
+/* A NULL @config means the default. The QP is in RESET. The test's teardown closes every side. */
+struct side *side_open(const struct side_config *config);
+struct side *side_spawn(const struct side_config *config);
+struct pair pair_open(const struct side_config *config);
+struct pair pair_connect(const struct side_config *config);
+void close_sides(void);
+
+/* Runs @step in the side's process. */
+void side_call(struct side *side, step_fn *step, void *arg, size_t size);
+
+/* Replaces the buffer's MR. Without @set_iova it is addressed by its virtual address. */
+struct registration {
+	unsigned int access;
+	bool other_pd;
+	bool set_iova;
+	uint64_t iova;
+};
+
+void side_register(struct side *side, struct registration registration);
+void side_deregister(struct side *side);
+void side_create_qp(struct side *side);
+void side_destroy_qp(struct side *side);
+
+/* Points each side's attributes at the other's QP. pair_open() has done so. */
+void sides_introduce(struct side *a, struct side *b);
+
+/* The attributes that the specification requires for the step up to @state. */
+int required_mask(enum ibv_qp_state state);
+
+/* side_modify() returns what ibv_modify_qp() does; the others expect success. */
+int side_modify(struct side *side, enum ibv_qp_state state, int mask);
+void side_move(struct side *side, enum ibv_qp_state state);
+/* From RESET through each state up to @state. */
+void side_raise(struct side *side, enum ibv_qp_state state);
+/* Both, from RESET to RTS. */
+void sides_connect(struct side *a, struct side *b);
+/* The same from any state. */
+void sides_reconnect(struct side *a, struct side *b);
+
+/* Makes the side give up on a silent peer within milliseconds. Call it before connecting. */
+void side_shorten_timeout(struct side *side);
+
+int harness_setup(void **state);
+int harness_teardown(void **state);
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, harness_setup, harness_teardown)
+
+/* The program's argument, if it has one, is a pattern that selects tests. */
+#define RUN_TESTS(tests, argv) \
+	(cmocka_set_test_filter((argv)[1]), cmocka_run_group_tests(tests, NULL, NULL))
+
+#endif
