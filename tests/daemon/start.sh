@@ -29,6 +29,11 @@ done
 rm -r "$UMBRA_DIR"
 wait_until is_gone "$pid"
 
+# A starter that is stopped during its turn holds this lock.
+"${as_user[@]}" mkdir -m 700 "$tmp/held"
+UMBRA_DIR=$tmp/held flock -o "$tmp/held" "${in_fabric[@]}" true ||
+	fail "a stopped starter blocks the next one"
+
 status() {
 	awk -v name="$1:" '$1 == name { print $2 }' "/proc/${2:-$pid}/status"
 }

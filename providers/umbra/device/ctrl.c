@@ -15,8 +15,11 @@
 #include "device/launch.h"
 #include "device/log.h"
 #include "device/message.h"
+#include "device/util.h"
 
 #define GREETING_TIMEOUT_SEC 20
+#define TURN_TIMEOUT_NS (3 * NSEC_PER_SEC)
+#define TURN_PAUSE_NS 2000000
 
 static int call_failed(struct umbra_call *call, int err)
 {
@@ -85,7 +88,7 @@ static void set_timeout(int fd, time_t seconds)
 	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
 }
 
-static int unreachable(const struct umbra_fabric *fabric, int err, char *why, size_t why_len)
+static int cannot_connect(const struct umbra_fabric *fabric, int err, char *why, size_t why_len)
 {
 	if (err == ENOENT || err == ECONNREFUSED || err == EIO)
 		return umbra_explain(why, why_len, ECONNREFUSED,
@@ -110,7 +113,7 @@ static int greet(const struct umbra_fabric *fabric, enum umbra_role role, int fd
 	int err;
 
 	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) || fstat(fd, &st))
-		return unreachable(fabric, errno, why, why_len);
+		return cannot_connect(fabric, errno, why, why_len);
 	if (peer.uid != geteuid())
 		return umbra_explain(why, why_len, EACCES,
 				     "the daemon of %s runs as user %u, not as user %u",
@@ -119,7 +122,7 @@ static int greet(const struct umbra_fabric *fabric, enum umbra_role role, int fd
 	hello.inode = st.st_ino;
 	err = umbra_ctrl_call(fd, &call);
 	if (err == EIO || err == EAGAIN)
-		return unreachable(fabric, err, why, why_len);
+		return cannot_connect(fabric, err, why, why_len);
 	return err ? umbra_explain(why, why_len, err, "%s", call.why) : 0;
 }
 
@@ -132,14 +135,14 @@ static int dial(const struct umbra_fabric *fabric, enum umbra_role role, int *fd
 	int err;
 
 	if (sock < 0)
-		return unreachable(fabric, errno, why, why_len);
+		return cannot_connect(fabric, errno, why, why_len);
 	umbra_fabric_address(fabric, &addr);
 	set_timeout(sock, GREETING_TIMEOUT_SEC);
 	do
 		err = syscall(SYS_connect, sock, &addr, sizeof(addr)) ? errno : 0;
 	while (err == EINTR);
 
-	err = err ? unreachable(fabric, err, why, why_len) :
+	err = err ? cannot_connect(fabric, err, why, why_len) :
 		    greet(fabric, role, sock, why, why_len);
 	if (err) {
 		syscall(SYS_close, sock);
@@ -150,37 +153,50 @@ static int dial(const struct umbra_fabric *fabric, enum umbra_role role, int *fd
 	return 0;
 }
 
-/* Callers take turns under a lock on the directory: the first starts a daemon, the rest find it. */
+/*
+ * Callers take turns under a lock on the directory: the first starts a daemon, the rest find it.
+ * A stopped caller must not block the others, so the wait is bounded, which flock() cannot do. The
+ * daemon's own lock admits only one in any case.
+ */
+static void await_turn(int dir_fd)
+{
+	const struct timespec pause = { .tv_nsec = TURN_PAUSE_NS };
+	uint64_t deadline = umbra_now() + TURN_TIMEOUT_NS;
+
+	while (flock(dir_fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK && umbra_now() < deadline)
+		syscall(SYS_nanosleep, &pause, NULL);
+}
+
 static int launch_and_dial(const struct umbra_fabric *fabric, const char *daemon,
 			   enum umbra_role role, int *fd, char *why, size_t why_len)
 {
-	int turn = (int)syscall(SYS_openat, fabric->fd, ".", O_RDONLY | O_CLOEXEC);
-	int err;
+	int err = umbra_launch(fabric, daemon, why, why_len);
 
-	if (turn < 0)
-		return unreachable(fabric, errno, why, why_len);
-	/* Where directories cannot be locked, the daemon's own lock still admits only one. */
-	while (flock(turn, LOCK_EX) && errno == EINTR)
-		;
-	err = dial(fabric, role, fd, why, why_len);
-	if (err == ECONNREFUSED) {
-		err = umbra_launch(fabric, daemon, why, why_len);
-		if (!err)
-			err = dial(fabric, role, fd, why, why_len);
-	}
-	/* Closing is not enough if another thread has forked meanwhile. */
-	flock(turn, LOCK_UN);
-	syscall(SYS_close, turn);
-	return err;
+	if (!err)
+		return dial(fabric, role, fd, why, why_len);
+	/* It may have lost to another caller's. If not, the reason for its failure stands. */
+	return dial(fabric, role, fd, NULL, 0) ? err : 0;
 }
 
 int umbra_ctrl_connect_to(const struct umbra_fabric *fabric, const char *daemon,
 			  enum umbra_role role, int *fd, char *why, size_t why_len)
 {
 	int err = dial(fabric, role, fd, why, why_len);
+	int dir_fd;
 
-	if (err == ECONNREFUSED && daemon && *daemon)
+	if (err != ECONNREFUSED || !daemon || !*daemon)
+		return err;
+
+	dir_fd = (int)syscall(SYS_openat, fabric->fd, ".", O_RDONLY | O_CLOEXEC);
+	if (dir_fd < 0)
+		return cannot_connect(fabric, errno, why, why_len);
+	await_turn(dir_fd);
+	err = dial(fabric, role, fd, why, why_len);
+	if (err == ECONNREFUSED)
 		err = launch_and_dial(fabric, daemon, role, fd, why, why_len);
+	/* Closing is not enough if another thread has forked meanwhile. */
+	flock(dir_fd, LOCK_UN);
+	syscall(SYS_close, dir_fd);
 	return err;
 }
 

@@ -61,6 +61,7 @@ static AFTER_CLONE void go_between(const struct launch *launch)
 			syscall(SYS_wait4, pid, NULL, __WALL, NULL);
 	}
 	syscall(SYS_exit_group, 0);
+	__builtin_unreachable();
 }
 
 static int spawn(const struct launch *launch)
