@@ -13,6 +13,7 @@ set -euo pipefail
 
 : "${UMBRA_BUILD:=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)/build}"
 : "${UMBRA_LIBDIR:=lib}"
+PATH=$PATH:/usr/sbin:/sbin
 
 fail() {
 	printf 'FAIL: %s\n' "$*" >&2
@@ -66,13 +67,28 @@ free_port() {
 	echo "$port"
 }
 
+# has_ended PID: for a child of this shell.
+has_ended() {
+	! kill -0 "$1" 2>/dev/null
+}
+
 listening_or_gone() {
-	[[ $(ss -Htln "sport = :$1") ]] || ! kill -0 "$2" 2>/dev/null
+	[[ $(ss -Htln "sport = :$1") ]] || has_ended "$2"
 }
 
 # wait_for_listener PORT PID: returns once the TCP port has a listener, or the process has ended.
 wait_for_listener() {
 	wait_until listening_or_gone "$1" "$2"
+}
+
+# The daemon holds its lock until it has exited, and so until a sanitizer has made its report.
+remove_fabric() {
+	local lock
+
+	[[ -f $1/lock ]] || return 0
+	exec {lock}<"$1/lock"
+	rm -rf "$1"
+	flock --wait 10 "$lock"
 }
 
 cleanup() {
@@ -81,7 +97,13 @@ cleanup() {
 	for pid in $(jobs -p); do
 		kill -KILL "$pid" 2>/dev/null || true
 	done
-	rm -rf "$UMBRA_DIR"
+	if ((status != 0)) && [[ -s $tmp/fabric/umbrad.log ]]; then
+		tail -v "$tmp/fabric/umbrad.log" >&2
+	fi
+	if ! remove_fabric "$tmp/fabric"; then
+		echo "FAIL: the daemon outlived its directory" >&2
+		status=1
+	fi
 	for report in "$tmp"/sanitizer.*; do
 		[[ -e $report ]] || continue
 		cat "$report" >&2
