@@ -142,7 +142,7 @@ void fake_drop(struct fake *fake, struct frmr_pool *pool, uint64_t handle)
 
 void fake_age(struct fake *fake)
 {
-	frmr_pools_age(fake->pools, fake->now_ms += FAKE_PERIOD);
+	frmr_pools_age(fake->pools, atomic_fetch_add(&fake->now_ms, FAKE_PERIOD) + FAKE_PERIOD);
 }
 
 size_t fake_live(struct fake *fake)
