@@ -19,7 +19,6 @@ static struct {
 /* If set, the next allocation of a pool is overtaken by another caller who adds the same one. */
 static struct fake *overtaken;
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
 void *__real_malloc(size_t size);
 void *__real_aligned_alloc(size_t alignment, size_t size);
 void __real_free(void *memory);
@@ -63,7 +62,6 @@ void __wrap_free(void *memory)
 	plan.allocations -= memory != NULL;
 	__real_free(memory);
 }
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 static int callback_error(void)
 {
