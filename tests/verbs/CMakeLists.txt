@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
-foreach(topic atomic channel cq device error flush lifetime log mr post qp_state retry revoke
-    syscall threads transfer)
+foreach(topic atomic channel cq device error flush lifetime limits log mr post qp_state retry
+    revoke syscall threads transfer)
   set(labels)
   if(topic STREQUAL threads)
     set(labels threads)
@@ -14,3 +14,7 @@ foreach(topic atomic error revoke transfer)
   umbra_register_test(verbs_${topic}_without_process_vm "" $<TARGET_FILE:deny-process-vm>
     ${UMBRA_TEST_SUPPORT}/in-fabric --nobody $<TARGET_FILE:verbs_${topic}>)
 endforeach()
+
+# As after ibv_fork_init(), children inherit no registered page.
+umbra_register_test(verbs_lifetime_fork_safe "" ${CMAKE_COMMAND} -E env RDMAV_FORK_SAFE=1
+  ${UMBRA_TEST_SUPPORT}/in-fabric --nobody $<TARGET_FILE:verbs_lifetime> "*forked*")

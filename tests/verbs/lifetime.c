@@ -100,6 +100,56 @@ static void the_death_of_a_peer_harms_only_its_own_connection(void **state)
 	talk(pair_connect(NULL));
 }
 
+/* Sends as fast as receives appear, until it is killed. */
+static void flood_step(struct side *side, void *arg)
+{
+	for (uint64_t since = now_us(); (now_us() - since) / 1000 < PATIENCE_MS;) {
+		post_send(side, .opcode = IBV_WR_SEND, .length = *(uint32_t *)arg);
+		expect_sent(side, .opcode = IBV_WC_SEND);
+	}
+}
+
+/* Interrupts a sender somewhere in its work on a CQ, which another sender then has to use. */
+static void interrupt_a_sender(struct pair pair, void (*interrupt)(struct peer *), uint32_t length)
+{
+	struct side *victim = side_spawn(NULL);
+	struct side branch = *pair.local;
+
+	branch.config.cap.max_recv_wr = 4000;
+	side_create_qp(&branch);
+	sides_reconnect(&branch, victim);
+	for (int i = 0; i < 4000; i++)
+		post_recv(&branch, .length = length);
+	peer_start(victim->peer, flood_step, &length, sizeof(length));
+	expect_received(&branch, .opcode = IBV_WC_RECV, .byte_len = length);
+	interrupt(victim->peer);
+
+	post_recv(pair.local, .offset = 64 * KIB, .length = 8);
+	post_send(pair.peer, .opcode = IBV_WR_SEND, .length = 8);
+	expect_sent(pair.peer, .opcode = IBV_WC_SEND);
+	for (struct ibv_wc wc = { 0 }; wc.qp_num != pair.local->qp_num;) {
+		wc = poll_one(branch.recv_cq);
+		expect_eq(wc.status, IBV_WC_SUCCESS);
+	}
+	side_destroy_qp(&branch);
+}
+
+static void a_sender_that_is_killed_or_stopped_does_not_block_a_shared_cq(void **state)
+{
+	static const uint32_t lengths[] = { 8, 200, 20000 };
+	struct side_config config = default_config;
+
+	config.cqe = 4096;
+	for (int round = 0; round < 30; round++) {
+		uint32_t length = lengths[round % ARRAY_SIZE(lengths)];
+
+		describe("%s while sending %u bytes", round % 2 ? "killed" : "stopped", length);
+		interrupt_a_sender(pair_connect(&config), round % 2 ? peer_kill : peer_stop,
+				   length);
+		close_sides();
+	}
+}
+
 static void close_device_step(struct side *side, void *arg)
 {
 	expect_ok(ibv_close_device(side->context));
@@ -226,6 +276,7 @@ int main(int argc, char **argv)
 		TEST(a_forked_child_exits_or_execs_without_harm),
 		TEST(a_forked_child_can_open_the_device_and_talk_to_its_parent),
 		TEST(the_death_of_a_peer_harms_only_its_own_connection),
+		TEST(a_sender_that_is_killed_or_stopped_does_not_block_a_shared_cq),
 		TEST(closing_a_context_with_live_objects_revokes_them),
 		TEST(the_device_adds_no_thread_child_or_signal_handler),
 		TEST(thousands_of_connections_leave_descriptors_and_memory_flat),
