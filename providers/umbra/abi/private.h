@@ -61,7 +61,6 @@ struct abi_slots {
 #define verbs_register_driver ABI_JOIN(verbs_register_driver_, ABI_NUMBER)
 
 void verbs_register_driver(const struct abi_driver *driver);
-/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 void *_verbs_init_and_alloc_context(struct ibv_device *device, int cmd_fd, size_t size,
 				    uintptr_t verbs_context_offset, uint32_t kernel_driver);
 void verbs_set_ops(struct verbs_context *context, const struct abi_slots *slots);

@@ -224,7 +224,6 @@ EXPORT ssize_t write(int fd, const void *buf, size_t len)
  * library hide its hooks. This one passes every call on to them. The runtime asks for its options
  * before it can check any access.
  */
-/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 const char *__asan_default_options(void);
 
 EXPORT __attribute__((no_sanitize("address", "thread"))) const char *__asan_default_options(void)
