@@ -11,6 +11,31 @@
 
 #define container_of(ptr, type, member) ((type *)((char *)(ptr)-offsetof(type, member)))
 
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+
+static inline uint64_t min_u64(uint64_t a, uint64_t b)
+{
+	return a < b ? a : b;
+}
+
+static inline uint64_t max_u64(uint64_t a, uint64_t b)
+{
+	return a > b ? a : b;
+}
+
+/* @unit is a power of two. */
+static inline uint64_t align_up(uint64_t value, uint64_t unit)
+{
+	return (value + unit - 1) & ~(unit - 1);
+}
+
+/* The smallest order with 1 << order >= @value. */
+static inline unsigned int order_of(uint64_t value)
+{
+	return value > 1 ? 64 - __builtin_clzll(value - 1) : 0;
+}
+
 #define NSEC_PER_SEC UINT64_C(1000000000)
 
 /* Nanoseconds of CLOCK_MONOTONIC. */

@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Another process's word can only be read and then written, so atomics take a lock. A holder that
+ * is stopped or dead must block nobody: the lock is then taken from it, and its write is cancelled
+ * as a revoked key's would be.
+ */
+#include "device/atomic.h"
+
+#include "device/sys.h"
+
+/* A lock word is client << 32 | lane + 1, or has neither. */
+#define LOCK_HOLDER_MASK 0xffffu
+#define LOCK_STOLEN 0x10000u /* an earlier holder's write may still be under way */
+
+#define LOCK_PATIENCE_NS 100000
+
+/* By offset in the page, which is the same in every mapping of a word. */
+static _Atomic uint64_t *lock_for(struct node *node, uint64_t addr)
+{
+	return &node->fabric->atomic_locks[addr / 8 % SHM_ATOMIC_LOCKS].word;
+}
+
+static bool holder_is_stuck(struct node *node, uint64_t word)
+{
+	struct shm_lane *lane = &node->fabric->lanes[((word & LOCK_HOLDER_MASK) - 1) % SHM_MAX_LANES];
+
+	return !shm_client_alive(node->fabric, word >> 32) || lane_is_stopped(node, lane);
+}
+
+static bool acquire(struct step *step, struct guard *lock)
+{
+	struct node *node = step->node;
+	uint64_t self = (uint64_t)node->id << 32 | (step->lane - node->fabric->lanes + 1);
+	uint64_t deadline = 0;
+	unsigned int rounds = 0;
+
+	lane_identify(node, step->lane);
+	for (;;) {
+		uint64_t word = *lock->word;
+
+		lock->value = self | (word & LOCK_STOLEN);
+		if (word & LOCK_HOLDER_MASK) {
+			if (!deadline)
+				deadline = umbra_now() + LOCK_PATIENCE_NS;
+			if (umbra_now() < deadline) {
+				sys_backoff(&rounds);
+				continue;
+			}
+			if (!holder_is_stuck(node, word))
+				return false;
+			lock->value |= LOCK_STOLEN;
+		}
+		if (atomic_compare_exchange_strong(lock->word, &word, lock->value))
+			return true;
+	}
+}
+
+static void release(struct guard *lock, uint64_t leave)
+{
+	atomic_compare_exchange_strong(lock->word, &lock->value, leave);
+	lock->word = NULL;
+}
+
+static enum copy_result read_modify_write(struct step *step, const struct span *target,
+					  const struct send_wqe *wqe, uint64_t *old)
+{
+	struct span word = *target;
+	struct span buf = span_of_buffer(old, sizeof(*old));
+	enum copy_result result;
+	uint64_t new;
+
+	/* Our own memory too, since a store could not be cancelled. */
+	word.kind = SPAN_FOREIGN;
+	result = memory_copy(step, &buf, &word, sizeof(*old), false);
+	if (result)
+		return result == COPY_BAD_SOURCE ? COPY_BAD_TARGET : result;
+
+	if (wqe->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+		new = *old + wqe->compare_add;
+	else
+		new = *old == wqe->compare_add ? wqe->swap : *old;
+	if (new == *old)
+		return COPY_OK;
+	buf = span_of_buffer(&new, sizeof(new));
+	return memory_copy(step, &word, &buf, sizeof(new), true);
+}
+
+enum copy_result atomic_execute(struct step *step, const struct span *target,
+				const struct send_wqe *wqe, uint64_t *old)
+{
+	struct guard *lock = &step->guards[GUARD_ATOMIC_LOCK];
+	enum copy_result result;
+
+	lock->word = lock_for(step->node, target->addr);
+	if (!acquire(step, lock)) {
+		lock->word = NULL;
+		return COPY_NO_RESOURCE;
+	}
+	if (lock->value & LOCK_STOLEN && !lane_cancel_atomics(step->node, step->lane)) {
+		release(lock, LOCK_STOLEN);
+		return COPY_NO_RESOURCE;
+	}
+	result = read_modify_write(step, target, wqe, old);
+	release(lock, 0);
+	return result;
+}

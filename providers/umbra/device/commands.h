@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: MIT */
+/* What an open context asks of the daemon, as a provider would ask its kernel driver. */
+#ifndef UMBRA_DEVICE_COMMANDS_H
+#define UMBRA_DEVICE_COMMANDS_H
+
+#include "device/ctrl.h"
+
+enum umbra_command {
+	/* cmd_open and its descriptors -> cmd_id of the client, and segment 0 */
+	CMD_OPEN = UMBRA_OP_HELLO + 1,
+	CMD_CLOSE, /* destroys all that the context still has */
+	CMD_NOTICE, /* cmd_notice; no reply */
+	CMD_GET_SEGMENT, /* cmd_id of a segment -> its descriptor */
+	CMD_GET_MEMORY, /* cmd_id of a client -> a descriptor of its memory */
+	CMD_IS_STOPPED, /* cmd_id of a lane -> cmd_id that is 1 if its thread cannot run */
+	CMD_CREATE_PD, /* -> cmd_id */
+	CMD_CREATE_KEYS, /* cmd_id that is a count -> cmd_keys */
+	CMD_DESTROY_KEYS, /* cmd_keys */
+	CMD_CREATE_CQ, /* cmd_create_cq -> cmd_id */
+	CMD_CREATE_QP, /* cmd_create_qp -> cmd_id */
+	/* cmd_destroy, with the async and the channel descriptor to purge -> cmd_destroyed */
+	CMD_DESTROY,
+	CMD_COUNT,
+};
+
+struct cmd_id {
+	uint32_t id;
+	uint32_t pad;
+};
+static_assert(sizeof(struct cmd_id) == 8, "id");
+
+enum {
+	OPEN_FD_MEMORY, /* /proc/self/mem */
+	OPEN_FD_TASKS, /* /proc/self/task */
+	OPEN_FD_PROCESS, /* a pidfd, where the kernel has them */
+	OPEN_FDS,
+};
+
+struct cmd_open {
+	uint64_t async_inode; /* names the connection for async events */
+	uint64_t pid_namespace;
+	uint64_t guard;
+	uint32_t pid;
+	uint32_t tasks_match; /* whether /proc shows the numbers that gettid() gives */
+	char name[16];
+};
+static_assert(sizeof(struct cmd_open) == 48, "open");
+
+enum umbra_notice {
+	NOTICE_CQ_FIRED, /* the CQ owes its channel an event */
+	NOTICE_CQ_OVERFLOW,
+	NOTICE_QP_EVENT, /* arg is an enum ibv_event_type */
+	NOTICE_QP_WAITING, /* the send queue needs the daemon's timers */
+};
+
+struct cmd_notice {
+	uint32_t kind;
+	uint32_t id;
+	uint32_t arg;
+	uint32_t pad;
+};
+static_assert(sizeof(struct cmd_notice) == 16, "notice");
+
+#define CMD_MAX_KEYS 63
+
+struct cmd_keys {
+	uint32_t count;
+	uint32_t ids[CMD_MAX_KEYS];
+};
+static_assert(sizeof(struct cmd_keys) == 256, "keys");
+
+struct cmd_create_cq {
+	uint64_t cookie; /* what its events carry */
+	uint64_t channel_inode; /* or zero */
+	uint32_t entries;
+	uint32_t pad;
+};
+static_assert(sizeof(struct cmd_create_cq) == 24, "create CQ");
+
+struct cmd_create_qp {
+	uint64_t cookie;
+	uint32_t type;
+	uint32_t pd;
+	uint32_t send_cq;
+	uint32_t recv_cq;
+	uint32_t send_wr;
+	uint32_t recv_wr;
+	uint32_t send_sge;
+	uint32_t recv_sge;
+	uint32_t inline_data;
+	uint32_t pad;
+};
+static_assert(sizeof(struct cmd_create_qp) == 48, "create QP");
+
+struct cmd_destroy {
+	uint32_t table;
+	uint32_t id;
+};
+static_assert(sizeof(struct cmd_destroy) == 8, "destroy");
+
+/* How many events the application has read, and so must acknowledge. */
+struct cmd_destroyed {
+	uint32_t async_events;
+	uint32_t comp_events;
+};
+static_assert(sizeof(struct cmd_destroyed) == 8, "destroyed");
+
+#endif

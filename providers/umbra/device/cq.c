@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: MIT
+#include "device/cq.h"
+
+bool cq_open(struct node *node, uint32_t id, struct cq_target *cq)
+{
+	unsigned int order;
+	uint64_t ring;
+
+	cq->id = id;
+	cq->shm = node_object(node, SHM_CQ, id);
+	if (unlikely(!cq->shm))
+		return false;
+	ring = cq->shm->ring;
+	order = ring & CQ_ORDER_MASK;
+	if (unlikely(order < CQ_RING_MIN_ORDER || order > CQ_RING_MAX_ORDER))
+		return false;
+	cq->ring.size = 1u << order;
+	cq->ring.shm = node_at(node, ring - order, cq_ring_bytes(order));
+	return cq->ring.shm;
+}
+
+void cq_arm(struct shm_cq *shm, uint32_t head, enum cq_arm how)
+{
+	uint64_t arm = shm->arm;
+	uint64_t armed;
+
+	/* Asking for solicited events does not narrow a request for all. */
+	do {
+		armed = (uint64_t)head << 32 | cq_times_fired(arm) |
+			((arm & CQ_ARM_MASK) == CQ_ARMED_ANY ? CQ_ARMED_ANY : how);
+	} while (!atomic_compare_exchange_weak(&shm->arm, &arm, armed));
+}
+
+static bool fires(uint64_t arm, const uint32_t *pos, bool solicited)
+{
+	enum cq_arm how = arm & CQ_ARM_MASK;
+
+	/* An entry that was polled before the arming is no news, however late its producer. */
+	return (how == CQ_ARMED_ANY || (how == CQ_ARMED_SOLICITED && solicited)) &&
+	       (!pos || (int32_t)(*pos - (uint32_t)(arm >> 32)) >= 0);
+}
+
+static void fire(struct node *node, const struct cq_target *cq, const uint32_t *pos, bool solicited)
+{
+	uint64_t arm = cq->shm->arm;
+
+	while (fires(arm, pos, solicited)) {
+		uint64_t fired = (uint32_t)(cq_times_fired(arm) + CQ_FIRED_ONE);
+
+		if (atomic_compare_exchange_weak(&cq->shm->arm, &arm, fired))
+			arm = fired;
+	}
+
+	/* Whoever fired it may have been stopped here, so any producer tells the daemon. */
+	if (cq_times_fired(arm) != cq->shm->announced) {
+		node->ops->notify(node, NOTICE_CQ_FIRED, cq->id, 0);
+		cq->shm->announced = cq_times_fired(arm);
+	}
+}
+
+void cq_fire(struct node *node, const struct cq_target *cq, uint32_t pos, bool solicited)
+{
+	fire(node, cq, &pos, solicited);
+}
+
+void cq_wake(struct node *node, const struct cq_target *cq)
+{
+	fire(node, cq, NULL, true);
+}
+
+void cq_overflow(struct node *node, const struct cq_target *cq)
+{
+	/* The daemon reports it once. */
+	cq->shm->overflowed = 1;
+	node->ops->notify(node, NOTICE_CQ_OVERFLOW, cq->id, 0);
+}
+
+void cq_mark_flush(struct node *node, uint32_t id, uint32_t qpn)
+{
+	struct cq_target cq;
+	struct cq_claim claim;
+
+	if (!cq_open(node, id, &cq))
+		return;
+
+	if (!cq_ring_claim_marker(&cq.ring, node->id, &claim)) {
+		claim.slot->body = (struct cqe){ .qpn = qpn, .kind = CQE_FLUSH };
+		if (cq_ring_publish(&claim)) {
+			cq_signal(node, &cq, slot_pos(claim.word), true);
+			return;
+		}
+		cq.ring.shm->markers--;
+	}
+	cq.shm->rescan = 1;
+	cq_wake(node, &cq);
+}

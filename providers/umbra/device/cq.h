@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: MIT */
+/* A completion queue as the engine sees it: its ring, its arming and its overflow. */
+#ifndef UMBRA_DEVICE_CQ_H
+#define UMBRA_DEVICE_CQ_H
+
+#include "device/cq_ring.h"
+#include "device/node.h"
+
+enum cq_arm {
+	CQ_DISARMED,
+	CQ_ARMED_SOLICITED,
+	CQ_ARMED_ANY,
+};
+
+#define CQ_ARM_MASK 3u
+#define CQ_FIRED_ONE 4u
+#define CQ_ORDER_MASK 63u
+
+struct shm_cq {
+	_Atomic uint64_t ident;
+	_Atomic uint64_t ring; /* ref | order */
+	/* The first position that fires it << 32 | times fired << 2 | enum cq_arm. */
+	_Atomic uint64_t arm;
+	_Atomic uint32_t announced; /* the count in arm that the daemon has been told of */
+	_Atomic uint32_t overflowed;
+	_Atomic uint32_t rescan; /* a marker found no room: the reader must look at every QP */
+	uint32_t pad[7];
+};
+static_assert(sizeof(struct shm_cq) == 64, "completion queue");
+
+/* A CQ that a producer has looked up. */
+struct cq_target {
+	uint32_t id;
+	struct shm_cq *shm;
+	struct cq_ring ring;
+};
+
+/* In units of CQ_FIRED_ONE. */
+static inline uint32_t cq_times_fired(uint64_t arm)
+{
+	return (uint32_t)arm & ~CQ_ARM_MASK;
+}
+
+/* Returns false if the CQ is gone, or out of this process's reach. */
+bool cq_open(struct node *node, uint32_t id, struct cq_target *cq);
+
+/* Entries from position @head on will fire it. A full fence, paired with cq_ring_publish(). */
+void cq_arm(struct shm_cq *shm, uint32_t head, enum cq_arm how);
+
+void cq_fire(struct node *node, const struct cq_target *cq, uint32_t pos, bool solicited);
+
+/* Follows the publishing of the entry at @pos. Errors count as solicited. */
+static inline void cq_signal(struct node *node, const struct cq_target *cq, uint32_t pos,
+			     bool solicited)
+{
+	if (unlikely((uint32_t)cq->shm->arm != load_relaxed(&cq->shm->announced)))
+		cq_fire(node, cq, pos, solicited);
+}
+
+/* Fires an armed CQ for work that has no position in the ring. */
+void cq_wake(struct node *node, const struct cq_target *cq);
+
+void cq_overflow(struct node *node, const struct cq_target *cq);
+
+/* Tells the reader of CQ @id that @qpn has requests to flush. The caller is in a step. */
+void cq_mark_flush(struct node *node, uint32_t id, uint32_t qpn);
+
+#endif

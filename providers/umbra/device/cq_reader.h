@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: MIT */
+/* The reader's side of the completion ring. One thread at a time uses a reader. */
+#ifndef UMBRA_DEVICE_CQ_READER_H
+#define UMBRA_DEVICE_CQ_READER_H
+
+#include "device/cq_ring.h"
+#include "device/util.h"
+
+#define CQ_READER_MAX_ABANDONED 32
+
+struct cq_reader {
+	struct cq_ring ring;
+	struct shm_fabric *fabric;
+	uint32_t head;
+	uint32_t num_abandoned;
+	bool lost_track; /* of an abandoned slot, so staging stays off */
+	struct shm_cqe *abandoned[CQ_READER_MAX_ABANDONED];
+};
+
+void cq_reader_init(struct cq_reader *reader, const struct cq_ring *ring,
+		    struct shm_fabric *fabric);
+
+struct shm_cqe *cq_reader_peek_slow(struct cq_reader *reader);
+
+/* The next entry, or NULL. It stays next until cq_reader_pop(). */
+static inline struct shm_cqe *cq_reader_peek(struct cq_reader *reader)
+{
+	struct shm_cqe *slot = cq_ring_slot(&reader->ring, reader->head);
+	uint64_t word = slot->word; /* pairs with cq_ring_publish() */
+
+	if (word == slot_word(reader->head, 0, SLOT_READY))
+		return slot;
+	if (likely(slot_pos(word) != reader->head && !reader->num_abandoned))
+		return NULL;
+	return cq_reader_peek_slow(reader);
+}
+
+static inline void cq_reader_pop(struct cq_reader *reader, enum cqe_kind kind)
+{
+	if (unlikely(kind == CQE_FLUSH))
+		reader->ring.shm->markers--;
+	reader->head++;
+}
+
+/* Gives the popped slots and their buffers back. Pairs with the producers' refresh_head(). */
+static inline void cq_reader_commit(struct cq_reader *reader)
+{
+	if (load_relaxed(&reader->ring.shm->head) != reader->head)
+		store_release(&reader->ring.shm->head, reader->head);
+}
+
+/*
+ * Calls @visit for every entry that has not been popped, and removes those for which it returns
+ * false. No slot that was claimed before the call is published after it.
+ */
+void cq_reader_sweep(struct cq_reader *reader,
+		     bool (*visit)(struct shm_cqe *slot, uint32_t pos, void *arg), void *arg);
+
+#endif

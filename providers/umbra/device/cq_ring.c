@@ -1,0 +1,212 @@
+// SPDX-License-Identifier: MIT
+/* The producers' side of the completion ring. */
+#include "device/cq_ring.h"
+
+#include <errno.h>
+
+#include "device/util.h"
+
+#define SMALL_BYTES 512u
+#define SMALL_BUFFERS 256u
+#define MEDIUM_BYTES 8192u
+#define MEDIUM_BUFFERS 64u
+#define STAGING_BYTES (SMALL_BYTES * SMALL_BUFFERS + MEDIUM_BYTES * MEDIUM_BUFFERS)
+
+static const struct {
+	uint32_t bytes;
+	uint32_t buffers; /* a power of two */
+	uint32_t offset; /* from the end of the slots */
+} places[CQE_PLACES] = {
+	[CQE_INLINE] = { CQE_INLINE_MAX, 0, 0 },
+	[CQE_STAGED_SMALL] = { SMALL_BYTES, SMALL_BUFFERS, 0 },
+	[CQE_STAGED_MEDIUM] = { MEDIUM_BYTES, MEDIUM_BUFFERS, SMALL_BYTES * SMALL_BUFFERS },
+};
+
+/* Slots beyond the limit: half are for markers, and half make up for void slots. */
+static uint32_t spare_slots(uint32_t size)
+{
+	return size / 8 > 16 ? size / 8 : 16;
+}
+
+unsigned int cq_ring_order(uint32_t entries)
+{
+	unsigned int order = CQ_RING_MIN_ORDER;
+
+	while ((1u << order) - spare_slots(1u << order) < entries && order < CQ_RING_MAX_ORDER)
+		order++;
+	return order;
+}
+
+size_t cq_ring_bytes(unsigned int order)
+{
+	return sizeof(struct shm_cq_ring) + (sizeof(struct shm_cqe) << order) + STAGING_BYTES;
+}
+
+void cq_ring_init(struct shm_cq_ring *shm, uint32_t entries)
+{
+	uint32_t size = 1u << cq_ring_order(entries);
+	uint32_t limit = 1;
+
+	/* Adapters round up to one below a power of two, and programs have come to lean on it. */
+	while (limit < entries)
+		limit = limit * 2 + 1;
+	shm->limit = limit < size - spare_slots(size) ? limit : size - spare_slots(size);
+
+	/* One lap in, so that a zeroed slot reads as used and void. */
+	shm->head = size;
+	shm->known_head = size;
+	shm->tail = size;
+}
+
+enum cqe_place cq_ring_place_for(uint32_t len)
+{
+	for (enum cqe_place place = CQE_INLINE; place < CQE_PLACES; place++)
+		if (len <= places[place].bytes)
+			return place;
+	return CQE_DELIVERED;
+}
+
+static uint32_t buffers_at(const struct cq_ring *ring, enum cqe_place place)
+{
+	return places[place].buffers < ring->size ? places[place].buffers : ring->size;
+}
+
+void *cq_ring_buffer(const struct cq_ring *ring, uint32_t pos, enum cqe_place place, uint32_t len)
+{
+	if (place == CQE_DELIVERED || place >= CQE_PLACES || len > places[place].bytes)
+		return NULL;
+	if (place == CQE_INLINE)
+		return cq_ring_slot(ring, pos)->body.data;
+	return (char *)&ring->shm->slots[ring->size] + places[place].offset +
+	       (size_t)(pos & (buffers_at(ring, place) - 1)) * places[place].bytes;
+}
+
+/* Acquires what the reader released in cq_reader_commit(): it is done with all before head. */
+static uint32_t refresh_head(struct shm_cq_ring *shm)
+{
+	uint32_t head = load_acquire(&shm->head);
+
+	store_release(&shm->known_head, head);
+	return head;
+}
+
+/* Claims the first free position, if that is less than @window past the reader. */
+static inline int claim_within(const struct cq_ring *ring, uint32_t client, uint32_t window,
+			       struct cq_claim *claim)
+{
+	struct shm_cq_ring *shm = ring->shm;
+	uint32_t head = load_acquire(&shm->known_head);
+	uint32_t pos = load_relaxed(&shm->tail);
+
+	/* Each round sees another producer's progress; only a damaged ring reaches the bound. */
+	for (uint32_t rounds = 0; rounds < 1u << 24; rounds++) {
+		struct shm_cqe *slot;
+		uint64_t word;
+
+		if (unlikely(pos - head >= window)) {
+			head = refresh_head(shm);
+			if (pos - head > ring->size)
+				pos = head;
+			if (pos - head >= window)
+				return ENOSPC;
+		}
+
+		slot = cq_ring_slot(ring, pos);
+		__builtin_prefetch(slot, 1);
+		word = load_relaxed(&slot->word);
+		if (unlikely((int32_t)(slot_pos(word) - pos) >= 0)) {
+			pos++;
+		} else if (unlikely(slot_state(word) == SLOT_ABANDONED)) {
+			atomic_compare_exchange_strong(
+				&slot->word, &word,
+				slot_word(pos, slot_client(word), SLOT_ABANDONED));
+		} else {
+			claim->slot = slot;
+			claim->word = slot_word(pos, client, SLOT_CLAIMED);
+			if (atomic_compare_exchange_strong(&slot->word, &word, claim->word)) {
+				store_relaxed(&shm->tail, pos + 1);
+				return 0;
+			}
+		}
+	}
+	return ENOSPC;
+}
+
+/* How many of the slots in use count against the limit. */
+static uint32_t count_completions(const struct cq_ring *ring)
+{
+	uint32_t head = load_acquire(&ring->shm->head);
+	uint32_t markers = ring->shm->markers;
+	uint32_t count = 0;
+
+	for (uint32_t pos = head; pos - head < ring->size; pos++) {
+		uint64_t word = cq_ring_slot(ring, pos)->word;
+
+		if (slot_pos(word) != pos)
+			break;
+		count += slot_state(word) == SLOT_READY || slot_state(word) == SLOT_CLAIMED;
+	}
+	return count > markers ? count - markers : 0;
+}
+
+static int claim_staged(const struct cq_ring *ring, uint32_t client, uint32_t window,
+			struct cq_claim *claim)
+{
+	if (ring->shm->staging_off || claim_within(ring, client, window, claim))
+		return ENOBUFS;
+	/* The reader sets this before it passes the slot that had our buffer. */
+	if (unlikely(ring->shm->staging_off)) {
+		cq_ring_cancel(claim);
+		return ENOBUFS;
+	}
+	return 0;
+}
+
+int cq_ring_claim(const struct cq_ring *ring, uint32_t client, enum cqe_place place,
+		  struct cq_claim *claim)
+{
+	uint32_t limit = load_relaxed(&ring->shm->limit);
+	uint32_t buffers = buffers_at(ring, place);
+
+	if (unlikely(limit > ring->size))
+		limit = ring->size;
+	if (buffers)
+		return claim_staged(ring, client, buffers < limit ? buffers : limit, claim);
+	if (likely(!claim_within(ring, client, limit, claim)))
+		return 0;
+	if (count_completions(ring) >= limit)
+		return ENOSPC;
+	return claim_within(ring, client, ring->size, claim);
+}
+
+int cq_ring_claim_marker(const struct cq_ring *ring, uint32_t client, struct cq_claim *claim)
+{
+	if (ring->shm->markers++ < spare_slots(ring->size) / 2 &&
+	    !claim_within(ring, client, ring->size, claim))
+		return 0;
+	ring->shm->markers--;
+	return ENOSPC;
+}
+
+bool cq_ring_publish(const struct cq_claim *claim)
+{
+	uint64_t word = claim->word;
+
+	/* Releases the entry to cq_reader_peek(). */
+	if (likely(atomic_compare_exchange_strong(&claim->slot->word, &word,
+						  slot_word(slot_pos(word), 0, SLOT_READY))))
+		return true;
+	cq_ring_cancel(claim);
+	return false;
+}
+
+void cq_ring_cancel(const struct cq_claim *claim)
+{
+	uint64_t word = claim->slot->word;
+
+	/* Other producers move an abandoned slot's position on as they step around it. */
+	while (slot_client(word) == slot_client(claim->word) &&
+	       !atomic_compare_exchange_weak(&claim->slot->word, &word,
+					     slot_word(slot_pos(word), 0, SLOT_VOID)))
+		;
+}

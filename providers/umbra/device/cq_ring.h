@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The completion ring: many producers in many processes, and one reader.
+ *
+ * A producer claims the slot at the next position by swapping its client id into the slot's word,
+ * fills it, and publishes it by a second swap. The reader takes slots in order. When an unfinished
+ * slot holds up finished ones for too long, the reader abandons it: its producer then fails to
+ * publish and starts again, and until it has let go, everyone steps around the slot.
+ *
+ * A receive's data can travel with its entry: in the slot, or in a staging buffer that belongs to
+ * the position. There are fewer buffers than slots, so they serve while the reader keeps up.
+ */
+#ifndef UMBRA_DEVICE_CQ_RING_H
+#define UMBRA_DEVICE_CQ_RING_H
+
+#include <stddef.h>
+
+#include "device/shm.h"
+
+enum cqe_kind {
+	CQE_SEND,
+	CQE_RECV,
+	CQE_RECV_WRITE, /* a receive that a write with immediate consumed */
+	CQE_FLUSH, /* a marker, not a completion: the QP has requests to flush */
+};
+
+/* Where a receive's data is. */
+enum cqe_place {
+	CQE_DELIVERED,
+	CQE_INLINE,
+	CQE_STAGED_SMALL,
+	CQE_STAGED_MEDIUM,
+	CQE_PLACES,
+};
+
+#define CQE_INLINE_MAX 32
+
+struct cqe {
+	uint32_t qpn;
+	uint32_t pos; /* in the work queue */
+	uint32_t byte_len;
+	uint32_t imm;
+	uint32_t source; /* the sender's QP */
+	uint8_t kind;
+	uint8_t place;
+	uint8_t wc_flags;
+	uint8_t pad;
+	uint8_t data[CQE_INLINE_MAX];
+};
+
+struct shm_cqe {
+	_Atomic uint64_t word; /* position << 32 | client << 8 | enum slot_state */
+	struct cqe body;
+};
+static_assert(sizeof(struct shm_cqe) == SHM_LINE, "completion entry");
+
+enum slot_state {
+	SLOT_VOID, /* nothing to report */
+	SLOT_CLAIMED, /* its producer is filling it */
+	SLOT_READY,
+	SLOT_ABANDONED, /* nothing to report, but its producer may still write to it */
+};
+
+struct shm_cq_ring {
+	/* Seldom written. */
+	_Atomic uint32_t limit; /* completions that it holds; the other slots are for markers */
+	_Atomic uint32_t staging_off; /* an abandoned slot's producer may write to a buffer */
+	uint32_t pad0[14];
+	/* The producers'. */
+	_Atomic uint32_t tail; /* a hint: at or before the first free position */
+	_Atomic uint32_t known_head; /* a past value of head, to spare the reader's line */
+	_Atomic uint32_t markers; /* in the ring */
+	uint32_t pad1[13];
+	/* The reader's. */
+	_Atomic uint32_t head;
+	uint32_t pad2[31];
+	struct shm_cqe slots[];
+};
+static_assert(sizeof(struct shm_cq_ring) == 256, "completion ring");
+
+#define CQ_RING_MIN_ORDER 5
+#define CQ_RING_MAX_ORDER 23
+
+/* A process's checked view of a ring. */
+struct cq_ring {
+	struct shm_cq_ring *shm;
+	uint32_t size;
+};
+
+struct cq_claim {
+	struct shm_cqe *slot;
+	uint64_t word;
+};
+
+static inline uint64_t slot_word(uint32_t pos, uint32_t client, enum slot_state state)
+{
+	return (uint64_t)pos << 32 | (client & SHM_CLIENT_MASK) << 8 | state;
+}
+
+static inline uint32_t slot_pos(uint64_t word)
+{
+	return word >> 32;
+}
+
+static inline uint32_t slot_client(uint64_t word)
+{
+	return (uint32_t)word >> 8;
+}
+
+static inline enum slot_state slot_state(uint64_t word)
+{
+	return word & 0xff;
+}
+
+static inline struct shm_cqe *cq_ring_slot(const struct cq_ring *ring, uint32_t pos)
+{
+	return &ring->shm->slots[pos & (ring->size - 1)];
+}
+
+/* A ring for at least @entries completions has 1 << order slots and takes this many bytes. */
+unsigned int cq_ring_order(uint32_t entries);
+size_t cq_ring_bytes(unsigned int order);
+
+/* Sets up zeroed memory. */
+void cq_ring_init(struct shm_cq_ring *shm, uint32_t entries);
+
+/* The smallest place that can carry @len bytes, or CQE_DELIVERED if none can. */
+enum cqe_place cq_ring_place_for(uint32_t len);
+
+/* The buffer at @place for position @pos, or NULL if it cannot hold @len bytes. */
+void *cq_ring_buffer(const struct cq_ring *ring, uint32_t pos, enum cqe_place place, uint32_t len);
+
+/*
+ * Claims a slot for a completion, with the staging buffer at @place if that is one. A claim is a
+ * full fence. Returns ENOBUFS if no such buffer is free, and ENOSPC if the ring is full.
+ */
+int cq_ring_claim(const struct cq_ring *ring, uint32_t client, enum cqe_place place,
+		  struct cq_claim *claim);
+
+/* Markers have a small room of their own, so they never make a ring overflow. */
+int cq_ring_claim_marker(const struct cq_ring *ring, uint32_t client, struct cq_claim *claim);
+
+/* A full fence. Returns false, having let go of the slot, if the reader has abandoned it. */
+bool cq_ring_publish(const struct cq_claim *claim);
+
+/* Lets go of a slot with nothing in it. */
+void cq_ring_cancel(const struct cq_claim *claim);
+
+#endif

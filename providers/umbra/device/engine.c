@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: MIT
+#include "device/engine.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "device/requester.h"
+
+#define RNR_RETRY_FOREVER 7
+#define NO_DEADLINE UINT64_MAX
+
+/* The specification's encoding: 10, 20, 30, 40, 60, 80, 120 microseconds and so on; 0 is longest. */
+static uint64_t rnr_timer_ns(uint32_t code)
+{
+	code = code % 32 ? code % 32 : 32;
+	if (code == 1)
+		return 10000;
+	return (uint64_t)(code % 2 ? 30000 : 20000) << (code / 2 - 1);
+}
+
+/* How long all of a request's retries would take on a wire. */
+static uint64_t patience_ns(struct step *step, struct shm_qp *qp, enum sq_wait wait)
+{
+	if (wait == SQ_WAIT_RECEIVE && qp->rnr_retry != RNR_RETRY_FOREVER) {
+		struct shm_qp *peer =
+			container_of(step->guards[GUARD_RESPONDER].word, struct shm_qp, state);
+
+		return qp->rnr_retry * rnr_timer_ns(peer->min_rnr_timer);
+	}
+	if (wait == SQ_WAIT_ANSWER && qp->timeout)
+		return (qp->retry_cnt + 1) * (UINT64_C(4096) << qp->timeout % 32);
+	return NO_DEADLINE;
+}
+
+static enum outcome give_up(struct step *step, struct shm_qp *qp, enum sq_wait wait)
+{
+	uint64_t waited_us = (qp->sq.wait_deadline - qp->sq.wait_start) / 1000;
+	char cause[WHY_LEN];
+
+	memcpy(cause, step->why, sizeof(cause));
+	if (wait == SQ_WAIT_RECEIVE)
+		return step_fail(step, IBV_WC_RNR_RETRY_EXC_ERR,
+				 "%s (rnr_retry %u gave it %" PRIu64 " us)", cause, qp->rnr_retry,
+				 waited_us);
+	return step_fail(step, IBV_WC_RETRY_EXC_ERR,
+			 "%s (timeout %u and retry_cnt %u gave it %" PRIu64 " us)", cause,
+			 qp->timeout, qp->retry_cnt, waited_us);
+}
+
+/*
+ * A request may be retried at any time, so its retries are counted as time. Returns @outcome while
+ * it may go on waiting. At the deadline it gets one more try, which also finds the words for why.
+ */
+static enum outcome keep_waiting(struct step *step, struct shm_qp *qp, enum outcome outcome)
+{
+	static const enum sq_wait waits[] = {
+		[STEP_NO_RECEIVE] = SQ_WAIT_RECEIVE,
+		[STEP_NO_ANSWER] = SQ_WAIT_ANSWER,
+		[STEP_NO_RESOURCE] = SQ_WAIT_RESOURCE,
+	};
+	enum sq_wait wait = waits[outcome];
+	struct shm_sq *sq = &qp->sq;
+
+	if (sq->wait != wait) {
+		uint64_t patience = patience_ns(step, qp, wait);
+		uint64_t now = umbra_now();
+
+		if (!step->explain && umbra_log_enabled(UMBRA_LOG_DEBUG)) {
+			step->explain = true;
+			return STEP_AGAIN;
+		}
+		if (step->explain)
+			umbra_log(UMBRA_LOG_DEBUG, "QP %#x waits: %s", shm_id_of(qp->state),
+				  step->why);
+		store_relaxed(&sq->wait_start, now);
+		store_relaxed(&sq->wait_deadline,
+			      patience == NO_DEADLINE ? NO_DEADLINE : now + patience);
+		store_release(&sq->wait, wait);
+	}
+
+	if (sq->wait_deadline == NO_DEADLINE || umbra_now() < sq->wait_deadline)
+		return outcome;
+	if (step->explain)
+		return give_up(step, qp, wait);
+	step->explain = true;
+	return STEP_AGAIN;
+}
+
+static bool has_work(struct shm_qp *qp, uint64_t state)
+{
+	/* Acquires the entries from umbra_post_send(). */
+	return qp_state(state) == IBV_QPS_RTS && qp->sq.posted != load_relaxed(&qp->sq.done);
+}
+
+bool engine_has_work(struct shm_qp *qp)
+{
+	return has_work(qp, qp->state);
+}
+
+static void fail_request(struct step *step, struct shm_qp *qp, uint64_t state)
+{
+	qp->sq.wait = SQ_RUNNING;
+	/* A QP that was already in error has had the ground taken from under its request. */
+	if (qp_state(qp->state) == IBV_QPS_ERR)
+		return;
+	qp_record_failure(&qp->send_failure, state, qp->sq.done, step->status, step->why);
+	qp_enter_error(step->node, qp, state);
+}
+
+static enum engine_result run_held(struct step *step, struct shm_qp *qp, unsigned int max_steps)
+{
+	for (;;) {
+		uint64_t state = qp->state;
+		enum outcome outcome;
+
+		if (!has_work(qp, state))
+			return ENGINE_IDLE;
+		if (unlikely(!max_steps--))
+			return ENGINE_MORE;
+		store_relaxed(&step->lane->qpn, shm_id_of(state));
+
+		outcome = requester_step(step, qp, state);
+		if (likely(outcome == STEP_OK)) {
+			store_relaxed(&qp->sq.wait, SQ_RUNNING);
+			step->explain = false;
+		} else {
+			if (outcome != STEP_AGAIN && outcome != STEP_FAILED)
+				outcome = keep_waiting(step, qp, outcome);
+			if (outcome == STEP_FAILED)
+				fail_request(step, qp, state);
+			else if (outcome != STEP_AGAIN)
+				return ENGINE_WAITING;
+		}
+
+		if (!engine_has_work(qp))
+			return ENGINE_IDLE;
+		lane_next(step->lane);
+	}
+}
+
+enum engine_result engine_run(struct node *node, struct shm_qp *qp, unsigned int max_steps)
+{
+	enum engine_result result;
+	struct step step;
+
+	step.node = node;
+	step.guards[GUARD_ATOMIC_LOCK].word = NULL;
+	step.explain = false;
+
+	/* A poster writes its index and then tries the owner word; the owner does the reverse. */
+	do {
+		uint32_t none = 0;
+
+		if (!atomic_compare_exchange_strong(&qp->sq.owner, &none, node->id))
+			return ENGINE_BUSY;
+		step.lane = lane_enter(node);
+		result = run_held(&step, qp, max_steps);
+		lane_leave(step.lane);
+		qp->sq.owner = 0;
+	} while (result == ENGINE_IDLE && engine_has_work(qp));
+	return result;
+}

@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: MIT
+#include "device/key.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "device/names.h"
+
+#define KEY_VERSION_ONE 0x100u
+#define KEY_VERSION_MASK 0xffffff00u
+
+static inline struct shm_key *read_entry(struct node *node, uint32_t key, struct key_view *view,
+					 uint64_t *state)
+{
+	struct shm_key *entry;
+
+	do {
+		entry = node_find(node, SHM_KEY, key_id(key), state);
+		if (!entry)
+			return NULL;
+		view->iova = entry->iova;
+		view->length = entry->length;
+		view->addr = entry->addr;
+		view->pd = entry->pd;
+		view->client = entry->client;
+		view->access = entry->access;
+		view->kind = entry->kind;
+	} while (unlikely(entry->state != *state));
+	return entry;
+}
+
+struct shm_key *key_read(struct node *node, uint32_t key, struct key_view *view, uint64_t *state)
+{
+	return read_entry(node, key, view, state);
+}
+
+static bool covers(const struct key_view *view, const struct key_use *use)
+{
+	uint64_t offset = use->iova - view->iova;
+
+	return use->iova >= view->iova && offset <= view->length &&
+	       use->length <= view->length - offset;
+}
+
+static bool permits(const struct key_view *view, uint64_t state, const struct key_use *use)
+{
+	return key_of(state) == use->key && view->pd == use->pd &&
+	       !(use->access & ~view->access) && covers(view, use);
+}
+
+bool key_resolve(struct node *node, const struct key_use *use, struct span *span)
+{
+	struct shm_key *entry;
+	struct key_view view;
+	uint64_t state;
+
+	/* Setting KEY_USED races with key_revoke() on one word, so one sees the other. */
+	do {
+		entry = read_entry(node, use->key, &view, &state);
+		if (unlikely(!entry || !(state & KEY_VALID) || !permits(&view, state, use)))
+			return false;
+	} while (unlikely(!(state & KEY_USED)) &&
+		 !atomic_compare_exchange_strong(&entry->state, &state, state | KEY_USED));
+
+	*span = (struct span){
+		.addr = view.addr + (use->iova - view.iova),
+		.len = use->length,
+		.client = view.client,
+		.kind = view.client == node->id ? SPAN_LOCAL : SPAN_FOREIGN,
+		.plain = true,
+		.key = entry,
+		.state = state | KEY_USED,
+	};
+	return true;
+}
+
+static void explain_range(const struct key_view *view, const struct key_use *use, char *why,
+			  size_t why_len)
+{
+	bool before = use->iova < view->iova;
+	uint64_t excess = before ? view->iova - use->iova :
+				   use->iova - view->iova + use->length - view->length;
+
+	snprintf(why, why_len,
+		 "does not cover the range: %u bytes at %#" PRIx64 " %s %" PRIu64
+		 " bytes %s its region of %" PRIu64 " bytes at %#" PRIx64,
+		 use->length, use->iova, before ? "start" : "run", excess,
+		 before ? "before" : "past the end of", view->length, view->iova);
+}
+
+void key_explain(struct node *node, const struct key_use *use, const char *role, char *why,
+		 size_t why_len)
+{
+	struct key_view view;
+	char cause[200];
+	uint64_t state;
+
+	if (!read_entry(node, use->key, &view, &state) || !(state & KEY_VERSION_MASK)) {
+		snprintf(why, why_len, "%s %#x is unknown: no registered memory has that key", role,
+			 use->key);
+		return;
+	}
+
+	if (key_of(state) != use->key)
+		snprintf(cause, sizeof(cause), "is stale or mistyped: its handle now has key %#x",
+			 key_of(state));
+	else if (!(state & KEY_VALID))
+		snprintf(cause, sizeof(cause), "is stale: it was deregistered or invalidated");
+	else if (view.pd != use->pd)
+		snprintf(cause, sizeof(cause), "belongs to another PD: %#x, not the queue's %#x",
+			 view.pd, use->pd);
+	else if (use->access & ~view.access)
+		snprintf(cause, sizeof(cause), "lacks the access right %.40s: it has %.100s",
+			 access_text(use->access & ~view.access).text,
+			 access_text(view.access).text);
+	else if (!covers(&view, use))
+		explain_range(&view, use, cause, sizeof(cause));
+	else
+		snprintf(cause, sizeof(cause), "was not valid yet");
+	snprintf(why, why_len, "%s %#x of process %u %s", role, use->key,
+		 shm_client(node->fabric, view.client)->pid, cause);
+}
+
+bool key_stage(const struct span *span)
+{
+	uint64_t state = span->state;
+
+	return state & KEY_STAGED ||
+	       atomic_compare_exchange_strong(&span->key->state, &state, state | KEY_STAGED);
+}
+
+void *key_staged_target(struct node *node, const struct key_use *use)
+{
+	struct key_view view;
+	uint64_t state;
+
+	if (!read_entry(node, use->key, &view, &state) || !(state & (KEY_VALID | KEY_DRAINING)) ||
+	    !permits(&view, state, use) || view.client != node->id || view.kind != KEY_HOST)
+		return NULL;
+	return (void *)(uintptr_t)(view.addr + (use->iova - view.iova));
+}
+
+void key_publish(struct shm_key *entry, uint32_t key, const struct key_view *view)
+{
+	uint32_t version = ((uint32_t)load_relaxed(&entry->state) + KEY_VERSION_ONE) &
+			   KEY_VERSION_MASK;
+
+	/* Releases, so that a reader who sees a new field also sees that the old state is gone. */
+	store_release(&entry->iova, view->iova);
+	store_release(&entry->length, view->length);
+	store_release(&entry->addr, view->addr);
+	store_release(&entry->pd, view->pd);
+	store_release(&entry->client, view->client);
+	store_release(&entry->access, view->access);
+	store_release(&entry->kind, view->kind);
+	store_release(&entry->state, (uint64_t)key << 32 | version | KEY_VALID);
+}
+
+uint32_t key_revoke(struct shm_key *entry)
+{
+	uint64_t state = entry->state;
+	uint64_t revoked;
+
+	do {
+		revoked = state & ~(uint64_t)KEY_FLAGS;
+		if (state & KEY_STAGED)
+			revoked |= KEY_DRAINING;
+	} while (!atomic_compare_exchange_weak(&entry->state, &state, revoked));
+	return state & KEY_FLAGS;
+}
+
+void key_drained(struct shm_key *entry)
+{
+	entry->state &= ~(uint64_t)KEY_DRAINING;
+}

@@ -1,0 +1,119 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Memory keys. A key is the 24-bit id of a table entry and a tag byte that changes with each use of
+ * the entry. Anyone reads an entry without a lock: its fields count only if the state word, read
+ * before and after, stayed the same.
+ */
+#ifndef UMBRA_DEVICE_KEY_H
+#define UMBRA_DEVICE_KEY_H
+
+#include "device/node.h"
+
+/* The state word is key << 32 | version << 8 | flags. */
+#define KEY_VALID (1u << 0)
+#define KEY_USED (1u << 1) /* the engine has relied on it, so revoking it must wait for copies */
+#define KEY_STAGED (1u << 2) /* data bound for it may be waiting in a completion ring */
+#define KEY_DRAINING (1u << 3) /* no longer valid, but that data is still to be delivered */
+#define KEY_FLAGS 0xffu
+#define KEY_LAST_TAG 0xffu
+
+enum key_kind {
+	KEY_HOST, /* a range of a client's address space */
+};
+
+struct shm_key {
+	_Atomic uint64_t state;
+	_Atomic uint64_t iova;
+	_Atomic uint64_t length;
+	_Atomic uint64_t addr;
+	_Atomic uint32_t pd;
+	_Atomic uint32_t client;
+	_Atomic uint32_t access;
+	_Atomic uint32_t kind;
+	uint32_t pad[4];
+};
+static_assert(sizeof(struct shm_key) == 64, "key");
+
+/* What a key stands for: a private copy of its entry. */
+struct key_view {
+	uint64_t iova;
+	uint64_t length;
+	uint64_t addr;
+	uint32_t pd;
+	uint32_t client;
+	uint32_t access;
+	uint32_t kind;
+};
+
+/* One use of a key. */
+struct key_use {
+	uint32_t key;
+	uint32_t pd;
+	uint32_t access; /* the rights that it needs */
+	uint32_t length;
+	uint64_t iova;
+};
+
+enum span_kind {
+	SPAN_LOCAL, /* addr is a pointer in this process */
+	SPAN_FOREIGN, /* addr is an address in the client, reached by system calls */
+};
+
+/* Contiguous bytes, and the key entry whose state must not change for them to be touched. */
+struct span {
+	uint64_t addr;
+	uint32_t len;
+	uint32_t client;
+	enum span_kind kind;
+	bool plain; /* its client can reach it with memcpy() */
+	struct shm_key *key; /* NULL for bytes of our own */
+	uint64_t state;
+};
+
+static inline uint32_t key_of(uint64_t state)
+{
+	return state >> 32;
+}
+
+static inline uint32_t key_id(uint32_t key)
+{
+	return key >> 8;
+}
+
+static inline struct span span_of_buffer(const void *buf, uint32_t len)
+{
+	return (struct span){ .addr = (uintptr_t)buf, .len = len, .kind = SPAN_LOCAL };
+}
+
+static inline bool span_still_valid(const struct span *span)
+{
+	return !span->key || (span->key->state | KEY_STAGED) == (span->state | KEY_STAGED);
+}
+
+/* Reads the entry of @key, valid or not. Returns NULL if there is none. */
+struct shm_key *key_read(struct node *node, uint32_t key, struct key_view *view, uint64_t *state);
+
+/* Checks @use, in a step, and finds its bytes. */
+bool key_resolve(struct node *node, const struct key_use *use, struct span *span);
+
+/* Says why key_resolve() refuses @use. @role is "lkey" or "rkey". */
+void key_explain(struct node *node, const struct key_use *use, const char *role, char *why,
+		 size_t why_len);
+
+/* Notes that data for @span will wait in a completion ring. Fails if the key has changed. */
+bool key_stage(const struct span *span);
+
+/* Where its own client delivers staged data, which it may do until the key has drained. */
+void *key_staged_target(struct node *node, const struct key_use *use);
+
+/* Points an entry that is not valid at memory, under @key. */
+void key_publish(struct shm_key *entry, uint32_t key, const struct key_view *view);
+
+/*
+ * Ends a key's validity and returns its flags until then. With KEY_STAGED among them, the caller
+ * delivers what waits and then calls key_drained().
+ */
+uint32_t key_revoke(struct shm_key *entry);
+void key_drained(struct shm_key *entry);
+
+#endif

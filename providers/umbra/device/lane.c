@@ -1,0 +1,188 @@
+// SPDX-License-Identifier: MIT
+#include "device/lane.h"
+
+#include <errno.h>
+
+#include "device/sys.h"
+
+/* A copy that takes longer than this is cancelled, and its thread's state looked up. */
+#define COPY_PATIENCE_NS 200000
+/* Without a daemon nobody can say whether a thread is stopped. No running copy takes this long. */
+#define ORPHAN_PATIENCE_NS 1000000000
+
+static _Thread_local struct {
+	uint32_t lane; /* which of a node's lanes it had last */
+	uint32_t pid; /* the process in which tid was looked up */
+	uint32_t tid;
+} self_thread;
+
+/* Needs node->lock, or a node that no other thread knows. */
+int lane_reserve(struct node *node)
+{
+	struct shm_fabric *fabric = node->fabric;
+	uint32_t count = node->num_lanes;
+
+	for (uint32_t i = 0; i < SHM_MAX_LANES && count < NODE_MAX_LANES; i++) {
+		uint32_t bound = fabric->num_lanes;
+		uint32_t none = 0;
+
+		if (fabric->lanes[i].owner)
+			continue;
+		while (bound <= i &&
+		       !atomic_compare_exchange_weak(&fabric->num_lanes, &bound, i + 1))
+			;
+		if (!atomic_compare_exchange_strong(&fabric->lanes[i].owner, &none, node->id))
+			continue;
+		node->lanes[count] = &fabric->lanes[i];
+		store_release(&node->num_lanes, count + 1);
+		return 0;
+	}
+	return ENOMEM;
+}
+
+static bool try_enter(struct shm_lane *lane)
+{
+	uint64_t idle = load_relaxed(&lane->step) & ~(uint64_t)1;
+
+	return atomic_compare_exchange_strong(&lane->step, &idle, idle + 1);
+}
+
+static struct shm_lane *enter_slow(struct node *node)
+{
+	unsigned int rounds = 0;
+
+	for (;;) {
+		uint32_t count = load_acquire(&node->num_lanes);
+		int err = 0;
+
+		for (uint32_t i = 0; i < count; i++) {
+			if (try_enter(node->lanes[i])) {
+				self_thread.lane = i;
+				return node->lanes[i];
+			}
+		}
+		pthread_mutex_lock(&node->lock);
+		if (node->num_lanes == count)
+			err = lane_reserve(node);
+		pthread_mutex_unlock(&node->lock);
+		if (err)
+			sys_backoff(&rounds);
+	}
+}
+
+struct shm_lane *lane_enter(struct node *node)
+{
+	uint32_t i = self_thread.lane;
+
+	if (likely(i < load_acquire(&node->num_lanes) && try_enter(node->lanes[i])))
+		return node->lanes[i];
+	return enter_slow(node);
+}
+
+void lane_identify(struct node *node, struct shm_lane *lane)
+{
+	if (unlikely(self_thread.pid != node->pid)) {
+		self_thread.pid = node->pid;
+		self_thread.tid = syscall(SYS_gettid);
+	}
+	store_relaxed(&lane->tid, self_thread.tid);
+}
+
+void lane_mark(struct node *node, struct shm_lane *lane, uint32_t client, uint32_t flags)
+{
+	uint64_t serial = (load_relaxed(&lane->copy) >> 32) + 1;
+
+	lane_identify(node, lane);
+	lane->copy = serial << 32 | flags | (client & SHM_CLIENT_MASK);
+}
+
+static int ask_stopped(struct node *node, struct shm_lane *lane, bool *stopped)
+{
+	return node->ops->is_stopped(node, lane - node->fabric->lanes, stopped);
+}
+
+bool lane_is_stopped(struct node *node, struct shm_lane *lane)
+{
+	bool stopped = false;
+
+	return !ask_stopped(node, lane, &stopped) && stopped;
+}
+
+/* Returns 0 if the copy marked by @mark is over or harmless, and EBUSY if it may be running. */
+static int cancel(struct node *node, struct shm_lane *lane, uint64_t mark)
+{
+	bool stopped = false;
+	int err;
+
+	/*
+	 * Last to first, against the order in which the kernel reads them: what it still copies
+	 * is a prefix. If this hits the lane's next copy, that one is merely repeated.
+	 */
+	lane->iov[LANE_IOV_TAIL].len = 0;
+	lane->iov[LANE_IOV_BODY].len = 0;
+
+	err = ask_stopped(node, lane, &stopped);
+	if (err)
+		return err;
+	if (stopped)
+		atomic_compare_exchange_strong(&lane->copy, &mark, mark | LANE_COPY_CANCELLED);
+	return stopped || lane->copy != mark ? 0 : EBUSY;
+}
+
+static void await_copy(struct node *node, struct shm_lane *lane, uint64_t mark)
+{
+	uint64_t start = umbra_now();
+	unsigned int rounds = 0;
+
+	while (lane->copy == mark) {
+		uint64_t waited = umbra_now() - start;
+
+		if (waited > COPY_PATIENCE_NS) {
+			int err = cancel(node, lane, mark);
+
+			if (!err || (err != EBUSY && waited > ORPHAN_PATIENCE_NS))
+				return;
+		}
+		sys_backoff(&rounds);
+	}
+}
+
+static void await_step(struct shm_lane *lane)
+{
+	uint64_t step = lane->step;
+	unsigned int rounds = 0;
+
+	while (step & 1 && lane->step == step)
+		sys_backoff(&rounds);
+}
+
+void lane_quiesce(struct node *node, uint32_t client)
+{
+	uint32_t count = shm_num_lanes(node->fabric);
+
+	for (uint32_t i = 0; i < count; i++) {
+		struct shm_lane *lane = &node->fabric->lanes[i];
+		uint64_t mark = lane->copy;
+
+		if (lane->owner == client)
+			await_step(lane);
+		else if ((mark & (SHM_CLIENT_MASK | LANE_COPY_CANCELLED)) == client)
+			await_copy(node, lane, mark);
+	}
+}
+
+bool lane_cancel_atomics(struct node *node, struct shm_lane *self)
+{
+	uint32_t count = shm_num_lanes(node->fabric);
+
+	for (uint32_t i = 0; i < count; i++) {
+		struct shm_lane *lane = &node->fabric->lanes[i];
+		uint64_t mark = lane->copy;
+
+		if (lane != self &&
+		    (mark & (LANE_COPY_ATOMIC | LANE_COPY_CANCELLED)) == LANE_COPY_ATOMIC &&
+		    cancel(node, lane, mark))
+			return false;
+	}
+	return true;
+}

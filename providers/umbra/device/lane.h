@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Lanes let others wait for a thread in the engine without sharing a lock with it.
+ *
+ * A step is a short stretch of work on a lane. The daemon reuses no object while a step that could
+ * have seen it is still going, and a client that revokes a key waits for its own threads' steps.
+ *
+ * A copy is a step's access to another client's memory. The copier writes its iovecs into the lane,
+ * marks the lane, and then rechecks the keys. The revoker invalidates the key and then looks at the
+ * marks, so one of them sees the other. If the copier is slow, the revoker zeroes the iovecs'
+ * lengths: a thread that is stopped then copies nothing when it resumes, and need not be waited for.
+ */
+#ifndef UMBRA_DEVICE_LANE_H
+#define UMBRA_DEVICE_LANE_H
+
+#include "device/node.h"
+
+#define LANE_COPY_ATOMIC (1u << 24) /* under an atomic lock */
+#define LANE_COPY_CANCELLED (1u << 25) /* seen stopped after its lengths were zeroed */
+
+/* Gives a node its first lane, so that lane_enter() cannot fail. */
+int lane_reserve(struct node *node);
+
+/* Starts a step. It is a full fence, whose partners are in lane_quiesce() and the daemon. */
+struct shm_lane *lane_enter(struct node *node);
+
+/* Ends one step and starts the next. */
+static inline void lane_next(struct shm_lane *lane)
+{
+	lane->step += 2;
+}
+
+static inline void lane_leave(struct shm_lane *lane)
+{
+	store_release(&lane->step, (load_relaxed(&lane->step) | 1) + 1);
+}
+
+/* Records the calling thread, so that others can learn whether it is stopped. */
+void lane_identify(struct node *node, struct shm_lane *lane);
+
+/* A full fence: whoever revokes after this sees the mark. @flags are LANE_COPY_*. */
+void lane_mark(struct node *node, struct shm_lane *lane, uint32_t client, uint32_t flags);
+
+static inline void lane_unmark(struct shm_lane *lane)
+{
+	store_release(&lane->copy, load_relaxed(&lane->copy) & ~(uint64_t)UINT32_MAX);
+}
+
+/*
+ * Returns once nothing touches @client's memory by a right that the caller has withdrawn, with a
+ * sequentially consistent write, beforehand. The caller must not be in a step.
+ */
+void lane_quiesce(struct node *node, uint32_t client);
+
+/* Cancels the copies of other lanes under atomic locks. Returns false if one may still happen. */
+bool lane_cancel_atomics(struct node *node, struct shm_lane *self);
+
+/* Whether the lane's thread is stopped or dead. */
+bool lane_is_stopped(struct node *node, struct shm_lane *lane);
+
+#endif

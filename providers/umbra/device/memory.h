@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: MIT */
+/* One contiguous copy, within this process or between it and another. */
+#ifndef UMBRA_DEVICE_MEMORY_H
+#define UMBRA_DEVICE_MEMORY_H
+
+#include "device/step.h"
+
+enum copy_result {
+	COPY_OK,
+	COPY_AGAIN, /* a key or a guard changed: some or none of it was copied */
+	COPY_BAD_SOURCE, /* registered, but not mapped any more */
+	COPY_BAD_TARGET,
+	COPY_GONE, /* the other process is dead */
+	COPY_NO_RESOURCE,
+};
+
+/* How many of the @len bytes at @addr lie in their last aligned word. */
+static inline uint32_t last_word_len(uint64_t addr, uint32_t len)
+{
+	uint32_t tail = (addr + len - 1) % 8 + 1;
+
+	return tail < len ? tail : len;
+}
+
+/*
+ * Copies @len bytes, which both spans have. At most one is foreign. With @ordered, the target's
+ * last aligned word lands last and in one piece.
+ */
+enum copy_result memory_copy(struct step *step, const struct span *to, const struct span *from,
+			     uint32_t len, bool ordered);
+
+/* Maps the page that struct shm_client calls the guard. Returns zero if there can be none. */
+uint64_t memory_map_guard(void);
+void memory_unmap_guard(uint64_t guard);
+
+#endif

@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: MIT */
+/* A queue pair in shared memory, and its way into the error state. */
+#ifndef UMBRA_DEVICE_QP_H
+#define UMBRA_DEVICE_QP_H
+
+#include "device/wqe.h"
+
+#define PSN_MASK 0xffffffu
+#define WHY_LEN 312
+
+/* Why the first request of a send queue is waiting. */
+enum sq_wait {
+	SQ_RUNNING,
+	SQ_WAIT_RECEIVE, /* the peer has posted none: counts against rnr_retry */
+	SQ_WAIT_ANSWER, /* nobody answers: counts against retry_cnt */
+	SQ_WAIT_RESOURCE, /* a descriptor, a mapping or an atomic lock: no limit */
+};
+
+/* The poster writes `posted`. The rest belongs to whoever holds `owner`. */
+struct shm_sq {
+	_Atomic uint32_t posted;
+	_Atomic uint32_t owner; /* the client that runs the engine on it, or zero */
+	_Atomic uint32_t done;
+	_Atomic uint32_t offset; /* bytes of the request at `done` that have been moved */
+	_Atomic uint32_t psn;
+	_Atomic uint32_t peer_posted; /* a past value of the peer's rq_posted... */
+	_Atomic uint64_t peer_state; /* ...which holds while the peer's state is this */
+	_Atomic uint64_t messages;
+	_Atomic uint64_t bytes;
+	_Atomic uint32_t wait; /* enum sq_wait */
+	_Atomic uint32_t watched; /* the daemon has a timer for it */
+	uint64_t pad0;
+	_Atomic uint64_t wait_start;
+	_Atomic uint64_t wait_deadline; /* UINT64_MAX for none */
+	uint64_t pad1[6];
+};
+static_assert(sizeof(struct shm_sq) == 128, "send queue");
+
+/* The request that put a queue in error. Flushing gives it this status, not WR_FLUSH_ERR. */
+struct shm_failure {
+	_Atomic uint64_t word; /* epoch << 40 | status << 32 | position; publishes the text */
+	char why[WHY_LEN];
+};
+static_assert(sizeof(struct shm_failure) == 320, "failure");
+
+struct shm_qp {
+	/* QP number << 40 | epoch << 8 | enum ibv_qp_state. Each reset starts a new epoch. */
+	_Atomic uint64_t state;
+
+	/* Set at creation. */
+	_Atomic uint32_t type;
+	_Atomic uint32_t client;
+	_Atomic uint32_t pd;
+	_Atomic uint32_t send_cq;
+	_Atomic uint32_t recv_cq;
+	uint32_t pad0;
+	struct shm_wq send_wq;
+	struct shm_wq recv_wq;
+
+	/* Set by ibv_modify_qp(), before the state that needs them. */
+	struct shm_gid sgid;
+	struct shm_gid dgid;
+	_Atomic uint32_t dest_qpn;
+	_Atomic uint32_t access;
+	_Atomic uint8_t mtu; /* enum ibv_mtu */
+	_Atomic uint8_t timeout;
+	_Atomic uint8_t retry_cnt;
+	_Atomic uint8_t rnr_retry;
+	_Atomic uint8_t min_rnr_timer;
+	_Atomic uint8_t max_dest_rd_atomic;
+	_Atomic uint8_t established; /* a request has arrived in RTR */
+	uint8_t pad1[17];
+
+	struct shm_sq sq;
+
+	/* The receiver's line. */
+	_Atomic uint32_t rq_posted;
+	uint32_t pad2[15];
+
+	/*
+	 * The sender's line: epoch << 56 | expected PSN << 32 | next receive. One word, so that a
+	 * sender who was stopped across a reset cannot move the new connection on.
+	 */
+	_Atomic uint64_t responder;
+	uint64_t pad3[7];
+
+	struct shm_failure send_failure;
+	struct shm_failure recv_failure;
+};
+static_assert(sizeof(struct shm_qp) == 1024, "queue pair");
+
+static inline enum ibv_qp_state qp_state(uint64_t word)
+{
+	return word & 0xff;
+}
+
+static inline uint32_t qp_epoch(uint64_t word)
+{
+	return (uint32_t)(word >> 8);
+}
+
+static inline uint64_t qp_word(uint32_t qpn, uint32_t epoch, enum ibv_qp_state state)
+{
+	return (uint64_t)qpn << SHM_ID_SHIFT | (uint64_t)epoch << 8 | state;
+}
+
+static inline uint64_t qp_word_in(uint64_t word, enum ibv_qp_state state)
+{
+	return (word & ~(uint64_t)0xff) | state;
+}
+
+/* Whether two state words belong to one QP with no reset between them. */
+static inline bool qp_same_epoch(uint64_t a, uint64_t b)
+{
+	return a >> 8 == b >> 8;
+}
+
+static inline uint64_t responder_word(uint32_t epoch, uint32_t psn, uint32_t next)
+{
+	return (uint64_t)epoch << 56 | (uint64_t)(psn & PSN_MASK) << 32 | next;
+}
+
+static inline uint32_t responder_psn(uint64_t word)
+{
+	return (word >> 32) & PSN_MASK;
+}
+
+static inline uint32_t responder_next(uint64_t word)
+{
+	return (uint32_t)word;
+}
+
+static inline uint32_t mtu_bytes(uint32_t mtu)
+{
+	return 128u << (mtu <= IBV_MTU_4096 ? mtu : IBV_MTU_4096);
+}
+
+/* Empties both queues. The caller holds the send queue, and no request can arrive. */
+void qp_clear_queues(struct shm_qp *qp, uint32_t epoch);
+
+/* @state is the QP's state word as the failing request saw it. */
+void qp_record_failure(struct shm_failure *failure, uint64_t state, uint32_t pos,
+		       enum ibv_wc_status status, const char *why);
+
+/* The status that was recorded in this epoch for the request at @pos, or WR_FLUSH_ERR. */
+enum ibv_wc_status qp_failure_status(struct shm_failure *failure, uint64_t state, uint32_t pos);
+
+/*
+ * Moves a QP to ERR and has its queues flushed, unless it is there already or has been reset since
+ * it had @state. Returns whether it did. The caller is in a step.
+ */
+bool qp_enter_error(struct node *node, struct shm_qp *qp, uint64_t state);
+
+/* Writes a marker for each queue that has requests to flush. The caller is in a step. */
+void qp_mark_flush(struct node *node, struct shm_qp *qp);
+
+static inline void qp_raise(struct node *node, uint64_t state, enum ibv_event_type event)
+{
+	node->ops->notify(node, NOTICE_QP_EVENT, shm_id_of(state), event);
+}
+
+#endif

@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: MIT
+/* The responder's work on a receive: taking it, filling it and completing it. */
+#include <errno.h>
+#include <inttypes.h>
+
+#include "device/responder.h"
+
+static bool receive_is_posted(struct responder *r)
+{
+	struct shm_sq *sq = &r->msg->from->sq;
+	uint32_t posted = load_relaxed(&sq->peer_posted);
+
+	/* The receiver writes its index at every post: go to that line only when this runs out. */
+	if (load_relaxed(&sq->peer_state) == r->state && (int32_t)(posted - r->pos) > 0)
+		return true;
+	posted = r->qp->rq_posted; /* acquires the entries from umbra_post_recv() */
+	store_relaxed(&sq->peer_posted, posted);
+	store_relaxed(&sq->peer_state, r->state);
+	return posted != r->pos;
+}
+
+enum outcome receive_find(struct responder *r)
+{
+	struct recv_wqe *wqe;
+	uint32_t room;
+
+	r->pos = responder_next(r->word);
+	if (!receive_is_posted(r))
+		return step_wait(r->step, STEP_NO_RECEIVE, "the peer, QP %#x, has posted no receive",
+				 r->msg->to_qpn);
+
+	wqe = wq_entry(r->step->node, &r->qp->recv_wq, r->pos, sizeof(*wqe), &room);
+	if (unlikely(!wqe))
+		return step_wait(r->step, STEP_NO_RESOURCE, "the peer's queue cannot be mapped");
+	r->sges = (const struct wqe_sge *)(wqe + 1);
+	r->num_sges = min_u64(wqe->count, min_u64(room / sizeof(struct wqe_sge), UMBRA_MAX_SGE));
+	__builtin_prefetch((char *)r->sges + room + SHM_LINE / 2);
+	return STEP_OK;
+}
+
+static struct cqe completion_of(const struct responder *r, enum cqe_place place)
+{
+	const struct request_msg *msg = r->msg;
+
+	return (struct cqe){
+		.qpn = msg->to_qpn,
+		.pos = r->pos,
+		.byte_len = msg->length,
+		.imm = msg->wqe.imm,
+		.source = msg->from_qpn,
+		.kind = msg->op->class == OP_SEND ? CQE_RECV : CQE_RECV_WRITE,
+		.place = place,
+		.wc_flags = msg->op->recv_flags,
+	};
+}
+
+/*
+ * The claim was a fence. Whoever changes a state or a key goes through the ring afterwards, and
+ * lets no earlier claim be published late: so either it finds this entry, or this finds the change.
+ */
+static enum outcome publish(struct responder *r, const struct cq_target *cq,
+			    const struct cq_claim *claim, const struct sgl *staged_for)
+{
+	if (unlikely(!step_still_valid(r->step) || (staged_for && !sgl_still_valid(staged_for)))) {
+		cq_ring_cancel(claim);
+		return STEP_AGAIN;
+	}
+	if (unlikely(!cq_ring_publish(claim)))
+		return STEP_AGAIN;
+	cq_signal(r->step->node, cq, slot_pos(claim->word), r->msg->wqe.flags & IBV_SEND_SOLICITED);
+	return STEP_OK;
+}
+
+static enum outcome open_cq(struct responder *r, struct cq_target *cq)
+{
+	if (likely(cq_open(r->step->node, r->qp->recv_cq, cq)))
+		return STEP_OK;
+	return step_wait(r->step, STEP_NO_RESOURCE, "the peer's CQ cannot be mapped");
+}
+
+static enum outcome push(struct responder *r, const struct cq_target *cq, const struct cqe *cqe,
+			 const struct sgl *staged_for)
+{
+	struct cq_claim claim;
+
+	if (unlikely(cq->shm->overflowed ||
+		     cq_ring_claim(&cq->ring, r->step->node->id, CQE_INLINE, &claim))) {
+		enum outcome outcome = responder_refuse_for(
+			r, NAK_FATAL, "its CQ %#x has overflowed: it holds %u entries", cq->id,
+			cq->ring.shm->limit);
+
+		if (outcome == STEP_FAILED)
+			cq_overflow(r->step->node, cq);
+		return outcome;
+	}
+	claim.slot->body = *cqe;
+	return publish(r, cq, &claim, staged_for);
+}
+
+enum outcome receive_complete(struct responder *r)
+{
+	struct cqe cqe = completion_of(r, CQE_DELIVERED);
+	struct cq_target cq;
+	enum outcome outcome = open_cq(r, &cq);
+
+	return outcome ? outcome : push(r, &cq, &cqe, NULL);
+}
+
+static bool can_stage(struct responder *r, const struct sgl *buffers)
+{
+	for (uint32_t i = 0; i < buffers->count; i++) {
+		const struct span *span = &buffers->spans[i];
+
+		/* Within one process a direct copy costs less. */
+		if (!span->plain || span->kind == SPAN_LOCAL || span->client != r->qp->client ||
+		    !key_stage(span))
+			return false;
+	}
+	return true;
+}
+
+/* Lets the data travel in the ring. Returns false if there is no room for it. */
+static bool stage(struct responder *r, const struct sgl *buffers, enum cqe_place place,
+		  enum outcome *outcome)
+{
+	struct request_msg *msg = r->msg;
+	struct cqe cqe = completion_of(r, place);
+	enum copy_result result;
+	struct cq_target cq;
+	struct cq_claim claim;
+
+	*outcome = open_cq(r, &cq);
+	if (unlikely(*outcome))
+		return true;
+
+	/* The reader is spinning on the slot's line: have everything ready before taking it. */
+	if (place == CQE_INLINE) {
+		result = sgl_read(r->step, &msg->local, 0, cqe.data, msg->length);
+		*outcome = result ? request_copy_failed(r->step, result) :
+				    push(r, &cq, &cqe, buffers);
+		return true;
+	}
+
+	if (cq.shm->overflowed || cq_ring_claim(&cq.ring, r->step->node->id, place, &claim))
+		return false;
+	result = sgl_read(r->step, &msg->local, 0,
+			  cq_ring_buffer(&cq.ring, slot_pos(claim.word), place, msg->length),
+			  msg->length);
+	if (unlikely(result)) {
+		cq_ring_cancel(&claim);
+		*outcome = request_copy_failed(r->step, result);
+		return true;
+	}
+	claim.slot->body = cqe;
+	*outcome = publish(r, &cq, &claim, buffers);
+	return true;
+}
+
+enum outcome receive_send(struct responder *r)
+{
+	struct request_msg *msg = r->msg;
+	enum cqe_place place = cq_ring_place_for(msg->length);
+	enum copy_result result;
+	enum outcome outcome;
+	struct sgl buffers;
+
+	sgl_init(&buffers);
+	if (unlikely(!sgl_resolve(r->step, &buffers, r->sges, r->num_sges, r->qp->pd,
+				  IBV_ACCESS_LOCAL_WRITE, msg->length)))
+		return responder_refuse(r, NAK_RECV_KEY);
+	if (unlikely(buffers.len < msg->length))
+		return responder_refuse_for(r, NAK_RECV_LENGTH,
+					    "the receive has room for %" PRIu64 " bytes, not %u",
+					    buffers.len, msg->length);
+
+	if (msg->length && place != CQE_DELIVERED && can_stage(r, &buffers) &&
+	    stage(r, &buffers, place, &outcome))
+		return outcome;
+
+	result = sgl_copy(r->step, &buffers, &msg->local, msg->offset, msg->part, false);
+	if (unlikely(result == COPY_BAD_TARGET))
+		return responder_refuse_for(r, NAK_RECV_KEY, "the receive's buffer is not mapped");
+	if (unlikely(result))
+		return request_copy_failed(r->step, result);
+	return request_ends(msg) ? receive_complete(r) : STEP_OK;
+}

@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: MIT */
+/* What passes between the engine's halves: all that a request's packets would say. */
+#ifndef UMBRA_DEVICE_REQUEST_H
+#define UMBRA_DEVICE_REQUEST_H
+
+#include "device/sgl.h"
+
+struct request_msg {
+	struct shm_qp *from;
+	uint32_t from_qpn;
+	uint32_t to_qpn;
+	uint32_t psn; /* of its first packet */
+	uint32_t packets;
+	struct send_wqe wqe;
+	const struct opcode_info *op;
+	uint32_t length; /* of the whole message */
+	uint32_t offset; /* where this step's part begins */
+	uint32_t part; /* its length; the responder may take more */
+	uint64_t old_value; /* an atomic's answer */
+	struct sgl local; /* the requester's buffers: the data, or where it goes */
+};
+
+static inline bool request_ends(const struct request_msg *msg)
+{
+	return msg->offset + msg->part == msg->length;
+}
+
+/*
+ * The responder half: finds the target QP, checks @msg against it and executes this step's part.
+ * A request that the target refuses puts the target in error, as its adapter would.
+ */
+enum outcome responder_handle(struct step *step, struct request_msg *msg);
+
+/* The outcome of a copy that failed on the requester's side, or on neither. */
+enum outcome request_copy_failed(struct step *step, enum copy_result result);
+
+#endif

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: MIT
+#include "device/requester.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "device/cq.h"
+#include "device/request.h"
+
+/* Bounds how long a step keeps a revoker waiting. */
+#define STEP_BYTES (1u << 20)
+
+enum outcome request_copy_failed(struct step *step, enum copy_result result)
+{
+	switch (result) {
+	case COPY_AGAIN:
+		return STEP_AGAIN;
+	case COPY_GONE:
+		return step_wait(step, STEP_NO_ANSWER, "the peer has exited");
+	case COPY_NO_RESOURCE:
+		return step_wait(step, STEP_NO_RESOURCE, "the peer's memory is out of reach");
+	default:
+		return step_fail(step, IBV_WC_LOC_PROT_ERR,
+				 "a local buffer is registered but not mapped");
+	}
+}
+
+static enum outcome load_request(struct step *step, struct request_msg *msg, uint32_t pos)
+{
+	struct shm_qp *qp = msg->from;
+	const struct send_wqe *wqe;
+	uint32_t room;
+
+	wqe = wq_entry(step->node, &qp->send_wq, pos, sizeof(*wqe), &room);
+	if (unlikely(!wqe))
+		return step_wait(step, STEP_NO_RESOURCE, "the send queue cannot be mapped");
+	msg->wqe = *wqe;
+	atomic_signal_fence(memory_order_seq_cst); /* the copy is checked, not a second fetch */
+	msg->op = opcode_info(msg->wqe.opcode);
+	if (unlikely(!opcode_suits(msg->op, qp->type)))
+		return step_fail(step, IBV_WC_LOC_QP_OP_ERR, "the QP has no opcode %u",
+				 msg->wqe.opcode);
+
+	sgl_init(&msg->local);
+	if (msg->wqe.flags & IBV_SEND_INLINE && !msg->op->local_access)
+		sgl_add(&msg->local, span_of_buffer(wqe + 1, min_u64(msg->wqe.count, room)));
+	else if (unlikely(!sgl_resolve(step, &msg->local, (const struct wqe_sge *)(wqe + 1),
+				       min_u64(min_u64(msg->wqe.count, UMBRA_MAX_SGE),
+					       room / sizeof(struct wqe_sge)),
+				       qp->pd, msg->op->local_access, UINT64_MAX))) {
+		step->status = IBV_WC_LOC_PROT_ERR;
+		return STEP_FAILED;
+	}
+
+	if (unlikely(msg->local.len > UMBRA_MAX_MESSAGE))
+		return step_fail(step, IBV_WC_LOC_LEN_ERR,
+				 "it has %" PRIu64 " bytes, and the limit is %u", msg->local.len,
+				 UMBRA_MAX_MESSAGE);
+	if (msg->op->class == OP_ATOMIC && unlikely(msg->local.len != sizeof(uint64_t)))
+		return step_fail(step, IBV_WC_LOC_LEN_ERR,
+				 "an atomic needs a buffer of 8 bytes, not %" PRIu64,
+				 msg->local.len);
+	return STEP_OK;
+}
+
+static void plan_part(struct request_msg *msg)
+{
+	struct shm_qp *qp = msg->from;
+	unsigned int mtu_order = __builtin_ctz(mtu_bytes(qp->mtu));
+
+	msg->to_qpn = qp->dest_qpn;
+	msg->psn = load_relaxed(&qp->sq.psn) & PSN_MASK;
+	msg->length = msg->local.len;
+	msg->packets = msg->length ? ((msg->length - 1) >> mtu_order) + 1 : 1;
+	msg->offset = load_relaxed(&qp->sq.offset);
+	if (unlikely(msg->offset >= msg->length))
+		msg->offset = 0;
+	msg->part = msg->length - msg->offset;
+	/* The last part holds the whole of the last word. */
+	if (unlikely(msg->part > STEP_BYTES + sizeof(uint64_t)))
+		msg->part = STEP_BYTES;
+}
+
+/* The word has changed, so this cannot start again: a cancelled copy is simply repeated. */
+static enum outcome store_old_value(struct step *step, struct request_msg *msg)
+{
+	enum copy_result result;
+	struct sgl value;
+
+	sgl_init(&value);
+	sgl_add(&value, span_of_buffer(&msg->old_value, sizeof(msg->old_value)));
+	do {
+		result = sgl_copy(step, &msg->local, &value, 0, sizeof(msg->old_value), false);
+	} while (result == COPY_AGAIN && step_still_valid(step) && sgl_still_valid(&msg->local));
+
+	if (likely(!result))
+		return STEP_OK;
+	return step_fail(step, IBV_WC_LOC_PROT_ERR, "the result's buffer is out of reach");
+}
+
+static enum outcome overflowed(struct step *step, struct shm_qp *qp, uint64_t state,
+			       const struct cq_target *cq)
+{
+	step_fail(step, IBV_WC_WR_FLUSH_ERR, "its CQ %#x has overflowed: it holds %u entries",
+		  cq->id, cq->ring.shm->limit);
+	qp_record_failure(&qp->recv_failure, state, 0, IBV_WC_WR_FLUSH_ERR, step->why);
+	cq_overflow(step->node, cq);
+	if (qp_enter_error(step->node, qp, state))
+		qp_raise(step->node, state, IBV_EVENT_QP_FATAL);
+	return STEP_FAILED;
+}
+
+static enum outcome report(struct step *step, struct shm_qp *qp, uint64_t state, uint32_t pos,
+			   const struct cq_target *cq)
+{
+	struct cq_claim claim;
+
+	do {
+		if (unlikely(cq->shm->overflowed ||
+			     cq_ring_claim(&cq->ring, step->node->id, CQE_DELIVERED, &claim)))
+			return overflowed(step, qp, state, cq);
+		/* As in the responder's publish(). The request is flushed instead. */
+		if (unlikely(qp_state(qp->state) == IBV_QPS_ERR)) {
+			cq_ring_cancel(&claim);
+			return STEP_AGAIN;
+		}
+		claim.slot->body.qpn = shm_id_of(state);
+		claim.slot->body.pos = pos;
+		claim.slot->body.kind = CQE_SEND;
+	} while (unlikely(!cq_ring_publish(&claim)));
+
+	cq_signal(step->node, cq, slot_pos(claim.word), false);
+	return STEP_OK;
+}
+
+static void retire(struct shm_sq *sq, const struct request_msg *msg, uint32_t pos)
+{
+	store_relaxed(&sq->offset, 0);
+	store_relaxed(&sq->psn, (msg->psn + msg->packets) & PSN_MASK);
+	store_relaxed(&sq->messages, load_relaxed(&sq->messages) + 1);
+	store_relaxed(&sq->bytes, load_relaxed(&sq->bytes) + msg->length);
+	store_release(&sq->done, pos + 1);
+}
+
+enum outcome requester_step(struct step *step, struct shm_qp *qp, uint64_t state)
+{
+	uint32_t pos = load_relaxed(&qp->sq.done);
+	struct request_msg msg;
+	struct cq_target cq;
+	enum outcome outcome;
+	bool signaled;
+
+	step->guards[GUARD_REQUESTER] = (struct guard){ &qp->state, state };
+	step->guards[GUARD_RESPONDER].word = NULL;
+	msg.from = qp;
+	msg.from_qpn = shm_id_of(state);
+	outcome = load_request(step, &msg, pos);
+	if (unlikely(outcome))
+		return outcome;
+	plan_part(&msg);
+
+	/* Nothing that can make the request wait may follow its execution. */
+	signaled = msg.wqe.flags & IBV_SEND_SIGNALED;
+	if (signaled && unlikely(!cq_open(step->node, qp->send_cq, &cq)))
+		return step_wait(step, STEP_NO_RESOURCE, "the send CQ cannot be mapped");
+
+	outcome = responder_handle(step, &msg);
+	if (unlikely(outcome))
+		return outcome;
+	if (unlikely(!request_ends(&msg))) {
+		store_relaxed(&qp->sq.offset, msg.offset + msg.part);
+		return STEP_OK;
+	}
+
+	step->guards[GUARD_RESPONDER].word = NULL;
+	if (msg.op->class == OP_ATOMIC)
+		outcome = store_old_value(step, &msg);
+	if (likely(!outcome) && signaled)
+		outcome = report(step, qp, state, pos, &cq);
+	if (likely(!outcome))
+		retire(&qp->sq, &msg, pos);
+	return outcome;
+}

@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: MIT */
+/* The requester half: executes the first request of a send queue, a step at a time. */
+#ifndef UMBRA_DEVICE_REQUESTER_H
+#define UMBRA_DEVICE_REQUESTER_H
+
+#include "device/step.h"
+
+/*
+ * The caller holds the send queue, which is not empty, and has seen the QP in @state. STEP_OK means
+ * progress: the request is complete once sq.done has moved.
+ */
+enum outcome requester_step(struct step *step, struct shm_qp *qp, uint64_t state);
+
+#endif

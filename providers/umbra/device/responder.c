@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: MIT
+#include "device/responder.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "device/atomic.h"
+#include "device/gid.h"
+#include "device/names.h"
+
+#define NO_EVENT ((enum ibv_event_type)-1)
+
+/* After the InfiniBand specification's classes of responder errors. */
+static const struct {
+	enum ibv_wc_status requester;
+	enum ibv_wc_status receive; /* WR_FLUSH_ERR if no receive is to blame */
+	enum ibv_event_type event;
+} naks[] = {
+	[NAK_ACCESS] = { IBV_WC_REM_ACCESS_ERR, IBV_WC_WR_FLUSH_ERR, IBV_EVENT_QP_ACCESS_ERR },
+	[NAK_INVALID] = { IBV_WC_REM_INV_REQ_ERR, IBV_WC_WR_FLUSH_ERR, IBV_EVENT_QP_REQ_ERR },
+	[NAK_ATOMIC] = { IBV_WC_REM_INV_REQ_ERR, IBV_WC_WR_FLUSH_ERR, IBV_EVENT_QP_ACCESS_ERR },
+	[NAK_RECV_LENGTH] = { IBV_WC_REM_INV_REQ_ERR, IBV_WC_LOC_LEN_ERR, NO_EVENT },
+	[NAK_RECV_KEY] = { IBV_WC_REM_OP_ERR, IBV_WC_LOC_PROT_ERR, NO_EVENT },
+	[NAK_FATAL] = { IBV_WC_REM_OP_ERR, IBV_WC_WR_FLUSH_ERR, IBV_EVENT_QP_FATAL },
+};
+
+enum outcome responder_refuse(struct responder *r, enum nak nak)
+{
+	struct step *step = r->step;
+	char cause[WHY_LEN];
+
+	/* What was read may be the debris of a reset. */
+	if (!step_still_valid(step))
+		return STEP_AGAIN;
+
+	memcpy(cause, step->why, sizeof(cause));
+	snprintf(step->why, sizeof(step->why), "%s of %u bytes from QP %#x: %.240s",
+		 r->msg->op->name, r->msg->length, r->msg->from_qpn, cause);
+	qp_record_failure(&r->qp->recv_failure, r->state, r->pos, naks[nak].receive, step->why);
+	step_fail(step, naks[nak].requester, "QP %#x refused it: %.280s", r->msg->to_qpn, cause);
+
+	/* A QP that is connected to itself goes to error with its request's status. */
+	if (r->qp == r->msg->from)
+		qp_record_failure(&r->qp->send_failure, r->state, r->qp->sq.done, step->status,
+				  step->why);
+	if (qp_enter_error(step->node, r->qp, r->state) && naks[nak].event != NO_EVENT)
+		qp_raise(step->node, r->state, naks[nak].event);
+	return STEP_FAILED;
+}
+
+enum outcome responder_refuse_for(struct responder *r, enum nak nak, const char *fmt, ...)
+{
+	va_list args;
+
+	va_start(args, fmt);
+	vsnprintf(r->step->why, sizeof(r->step->why), fmt, args);
+	va_end(args);
+	return responder_refuse(r, nak);
+}
+
+static bool takes_requests(enum ibv_qp_state state)
+{
+	return state >= IBV_QPS_RTR && state <= IBV_QPS_SQE;
+}
+
+static enum outcome check_connection(struct responder *r)
+{
+	struct request_msg *msg = r->msg;
+	struct shm_qp *qp = r->qp;
+	union ibv_gid sgid = gid_load(&msg->from->sgid);
+	union ibv_gid dgid = gid_load(&msg->from->dgid);
+
+	if (unlikely(qp->type != msg->from->type))
+		return step_wait(r->step, STEP_NO_ANSWER, "the peer, QP %#x, is of type %s",
+				 msg->to_qpn, qp_type_name(qp->type));
+	if (unlikely(qp->dest_qpn != msg->from_qpn))
+		return step_wait(r->step, STEP_NO_ANSWER,
+				 "the peer, QP %#x, is connected to QP %#x", msg->to_qpn,
+				 qp->dest_qpn);
+	if (unlikely(!gid_equal(gid_load(&qp->sgid), dgid)))
+		return step_wait(r->step, STEP_NO_ANSWER, "the peer, QP %#x, has GID %s, not %s",
+				 msg->to_qpn, gid_text(gid_load(&qp->sgid)).text,
+				 gid_text(dgid).text);
+	if (unlikely(!gid_equal(gid_load(&qp->dgid), sgid)))
+		return step_wait(r->step, STEP_NO_ANSWER,
+				 "the peer, QP %#x, expects GID %s, but ours is %s", msg->to_qpn,
+				 gid_text(gid_load(&qp->dgid)).text, gid_text(sgid).text);
+	if (unlikely(responder_psn(r->word) != msg->psn))
+		return step_wait(r->step, STEP_NO_ANSWER,
+				 "the peer, QP %#x, expects PSN %#x, not %#x", msg->to_qpn,
+				 responder_psn(r->word), msg->psn);
+	return STEP_OK;
+}
+
+static enum outcome find_target(struct responder *r)
+{
+	struct step *step = r->step;
+	uint32_t qpn = r->msg->to_qpn;
+
+	store_relaxed(&step->lane->peer_qpn, qpn);
+	r->qp = node_find(step->node, SHM_QP, qpn, &r->state);
+	if (unlikely(!r->qp))
+		return step_wait(step, STEP_NO_ANSWER,
+				 "there is no QP %#x: the number is wrong, or the peer has "
+				 "destroyed it or exited",
+				 qpn);
+	if (unlikely(!takes_requests(qp_state(r->state))))
+		return step_wait(step, STEP_NO_ANSWER, "the peer, QP %#x, is in state %s", qpn,
+				 qp_state_name(qp_state(r->state)));
+	step->guards[GUARD_RESPONDER] = (struct guard){ &r->qp->state, r->state };
+	r->word = r->qp->responder;
+	return check_connection(r);
+}
+
+static enum outcome check_operation(struct responder *r)
+{
+	struct request_msg *msg = r->msg;
+	uint32_t ours = r->qp->mtu;
+	uint32_t theirs = msg->from->mtu;
+
+	if (unlikely(msg->op->remote_access & ~r->qp->access))
+		return responder_refuse_for(r, NAK_INVALID, "its qp_access_flags lack %s",
+					    access_text(msg->op->remote_access).text);
+	if (unlikely(ours != theirs) && msg->length > mtu_bytes(min_u64(ours, theirs)))
+		return responder_refuse_for(r, NAK_INVALID,
+					    "its path MTU is %u, but the requester's is %u",
+					    mtu_bytes(ours), mtu_bytes(theirs));
+	if ((msg->op->class == OP_READ || msg->op->class == OP_ATOMIC) &&
+	    unlikely(!r->qp->max_dest_rd_atomic))
+		return responder_refuse_for(r, NAK_ATOMIC, "its max_dest_rd_atomic is 0");
+	if (msg->op->class == OP_ATOMIC && unlikely(msg->wqe.remote_addr % 8))
+		return responder_refuse_for(r, NAK_ATOMIC,
+					    "address %#" PRIx64 " is not aligned to 8 bytes",
+					    msg->wqe.remote_addr);
+	return STEP_OK;
+}
+
+static enum outcome access_memory(struct responder *r)
+{
+	struct request_msg *msg = r->msg;
+	struct step *step = r->step;
+	struct key_use use = {
+		.key = msg->wqe.rkey,
+		.pd = r->qp->pd,
+		.access = msg->op->remote_access,
+		.length = msg->length,
+		.iova = msg->wqe.remote_addr,
+	};
+	enum copy_result result, our_fault = COPY_BAD_TARGET;
+	struct sgl region;
+
+	/* Without bytes there is no key to check. */
+	if (!msg->length)
+		return STEP_OK;
+	if (unlikely(!key_resolve(step->node, &use, &region.spans[0]))) {
+		key_explain(step->node, &use, "rkey", step->why, sizeof(step->why));
+		return responder_refuse(r, NAK_ACCESS);
+	}
+	region.count = 1;
+	region.len = msg->length;
+
+	if (msg->op->class == OP_WRITE) {
+		result = sgl_copy(step, &region, &msg->local, msg->offset, msg->part,
+				  request_ends(msg));
+	} else if (msg->op->class == OP_READ) {
+		result = sgl_copy(step, &msg->local, &region, msg->offset, msg->part, false);
+		our_fault = COPY_BAD_SOURCE;
+	} else {
+		result = atomic_execute(step, &region.spans[0], &msg->wqe, &msg->old_value);
+	}
+
+	if (likely(!result))
+		return STEP_OK;
+	if (result != our_fault)
+		return request_copy_failed(step, result);
+	return responder_refuse_for(r, NAK_ACCESS,
+				    "%u bytes at %#" PRIx64 " under rkey %#x are not all mapped",
+				    use.length, use.iova, use.key);
+}
+
+static enum outcome execute(struct responder *r)
+{
+	const struct opcode_info *op = r->msg->op;
+	enum outcome outcome;
+
+	if (op->takes_recv) {
+		outcome = receive_find(r);
+		if (unlikely(outcome))
+			return outcome;
+	}
+	if (op->class == OP_SEND)
+		return receive_send(r);
+
+	outcome = access_memory(r);
+	if (!outcome && op->takes_recv && request_ends(r->msg))
+		outcome = receive_complete(r);
+	return outcome;
+}
+
+enum outcome responder_handle(struct step *step, struct request_msg *msg)
+{
+	struct responder r = { .step = step, .msg = msg };
+	enum outcome outcome = find_target(&r);
+
+	if (unlikely(outcome))
+		return outcome;
+	if (qp_state(r.state) == IBV_QPS_RTR && unlikely(!r.qp->established)) {
+		r.qp->established = 1;
+		qp_raise(step->node, r.state, IBV_EVENT_COMM_EST);
+	}
+
+	outcome = check_operation(&r);
+	if (likely(!outcome))
+		outcome = execute(&r);
+	if (likely(!outcome) && request_ends(msg))
+		atomic_compare_exchange_strong(
+			&r.qp->responder, &r.word,
+			responder_word(qp_epoch(r.state), msg->psn + msg->packets,
+				       responder_next(r.word) + msg->op->takes_recv));
+	return outcome;
+}

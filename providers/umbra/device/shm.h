@@ -1,0 +1,164 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A fabric's shared memory: a few sealed segments that the daemon makes and every process maps.
+ * Segment 0 is struct shm_fabric; objects and rings are carved from the others.
+ *
+ * Any process can write here, so a field that serves as an index or a length is fetched once (it
+ * is _Atomic, or copied out first) and then checked. A plain read of an _Atomic field is
+ * sequentially consistent, which the protocols rely on.
+ */
+#ifndef UMBRA_DEVICE_SHM_H
+#define UMBRA_DEVICE_SHM_H
+
+#include <assert.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "device/profile.h"
+
+#define SHM_LINE 64
+#define SHM_MAX_SEGMENTS 256
+#define SHM_MAX_LANES 8192
+#define SHM_ATOMIC_LOCKS 64
+
+#define load_relaxed(p) atomic_load_explicit(p, memory_order_relaxed)
+#define load_acquire(p) atomic_load_explicit(p, memory_order_acquire)
+#define store_relaxed(p, v) atomic_store_explicit(p, v, memory_order_relaxed)
+#define store_release(p, v) atomic_store_explicit(p, v, memory_order_release)
+
+/* A ref names a place in shared memory in a way that holds in every process. Zero is none. */
+static inline uint64_t shm_ref(uint32_t segment, uint32_t offset)
+{
+	return (uint64_t)segment << 32 | offset;
+}
+
+/*
+ * Objects live in tables, in chunks that are never freed. An object's 24-bit id is a scrambled
+ * slot and generation, and stands in the top bits of its entry's first word while it lives.
+ */
+enum shm_table {
+	SHM_PD,
+	SHM_KEY,
+	SHM_CQ,
+	SHM_QP,
+	SHM_TABLES,
+};
+
+#define SHM_ID_MASK 0xffffffu
+#define SHM_ID_SHIFT 40
+#define SHM_SLOT_BITS 20
+#define SHM_SLOT_MASK ((1u << SHM_SLOT_BITS) - 1)
+#define SHM_CHUNK_ENTRIES 256u
+#define SHM_MAX_CHUNKS ((1u << SHM_SLOT_BITS) / SHM_CHUNK_ENTRIES)
+#define SHM_ID_FACTOR_A 0x9e3779u
+#define SHM_ID_FACTOR_B 0x85ebcbu
+
+static inline uint32_t shm_entry_size(enum shm_table table)
+{
+	static const uint16_t sizes[SHM_TABLES] = {
+		[SHM_PD] = 64,
+		[SHM_KEY] = 64,
+		[SHM_CQ] = 64,
+		[SHM_QP] = 1024,
+	};
+
+	return sizes[table];
+}
+
+static inline uint32_t shm_id_of(uint64_t first_word)
+{
+	return (uint32_t)(first_word >> SHM_ID_SHIFT);
+}
+
+/* Undoes the daemon's scrambling, which @seed makes different in each fabric. */
+static inline uint32_t shm_slot_of(uint32_t id, uint64_t seed)
+{
+	uint32_t x = ((id ^ (uint32_t)seed) * SHM_ID_FACTOR_A) & SHM_ID_MASK;
+
+	x ^= x >> 12;
+	return ((x ^ (uint32_t)(seed >> 32)) * SHM_ID_FACTOR_B) & SHM_SLOT_MASK;
+}
+
+struct shm_pd {
+	_Atomic uint64_t ident;
+	_Atomic uint32_t users; /* objects that keep it from being freed */
+	uint32_t pad[13];
+};
+static_assert(sizeof(struct shm_pd) == 64, "protection domain");
+
+/* A client is one open context, or the daemon. Its id is a slot and a generation. */
+#define SHM_CLIENT_SLOTS 4096u
+#define SHM_CLIENT_MASK 0xffffffu
+
+struct shm_client {
+	_Atomic uint32_t id; /* zero once it is gone */
+	_Atomic uint32_t pid; /* in its own PID namespace */
+	_Atomic uint64_t pid_namespace; /* zero if unknown */
+	_Atomic uint64_t guard; /* a page mapped at a random address in it alone, or zero */
+	uint64_t pad[5];
+};
+static_assert(sizeof(struct shm_client) == 64, "client");
+
+struct shm_iovec {
+	_Atomic uint64_t base;
+	_Atomic uint64_t len;
+};
+
+enum { LANE_IOV_GUARD, LANE_IOV_BODY, LANE_IOV_TAIL, LANE_IOVS };
+
+/* Where a thread in the engine says what it is doing: see lane.h. */
+struct shm_lane {
+	_Atomic uint64_t step; /* counts up; odd during a step */
+	_Atomic uint64_t copy; /* serial << 32 | LANE_COPY_* | the client whose memory is touched */
+	_Atomic uint32_t owner; /* a client, or zero */
+	_Atomic uint32_t tid;
+	_Atomic uint32_t qpn; /* the two ends of the step, for cleaning up after a death */
+	_Atomic uint32_t peer_qpn;
+	uint64_t pad0[4];
+	struct shm_iovec iov[LANE_IOVS];
+	uint64_t pad1[2];
+};
+static_assert(sizeof(struct shm_lane) == 128, "lane");
+
+struct shm_gid {
+	_Atomic uint64_t half[2]; /* the 16 bytes, in wire order */
+};
+
+struct shm_atomic_lock {
+	_Atomic uint64_t word;
+	uint64_t pad[7];
+};
+
+struct shm_fabric {
+	uint64_t seed;
+	uint64_t node_guid;
+	_Atomic uint32_t num_lanes; /* none at or above this has ever had an owner */
+	uint32_t daemon; /* its client id */
+	uint64_t pad[5];
+	struct shm_gid gids[UMBRA_GID_TABLE_LEN];
+	struct shm_atomic_lock atomic_locks[SHM_ATOMIC_LOCKS];
+	_Atomic uint64_t chunks[SHM_TABLES][SHM_MAX_CHUNKS]; /* refs */
+	struct shm_client clients[SHM_CLIENT_SLOTS];
+	struct shm_lane lanes[SHM_MAX_LANES];
+};
+static_assert(sizeof(struct shm_fabric) == 1315392 + SHM_TABLES * 32768, "fabric");
+
+static inline struct shm_client *shm_client(struct shm_fabric *fabric, uint32_t id)
+{
+	return &fabric->clients[id % SHM_CLIENT_SLOTS];
+}
+
+static inline bool shm_client_alive(struct shm_fabric *fabric, uint32_t id)
+{
+	return id && shm_client(fabric, id)->id == id;
+}
+
+static inline uint32_t shm_num_lanes(struct shm_fabric *fabric)
+{
+	uint32_t count = fabric->num_lanes;
+
+	return count < SHM_MAX_LANES ? count : SHM_MAX_LANES;
+}
+
+#endif

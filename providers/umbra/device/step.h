@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: MIT */
+/* What the engine's parts share while they work on one request. */
+#ifndef UMBRA_DEVICE_STEP_H
+#define UMBRA_DEVICE_STEP_H
+
+#include "device/key.h"
+#include "device/lane.h"
+#include "device/log.h"
+#include "device/qp.h"
+
+enum outcome {
+	STEP_OK,
+	STEP_AGAIN, /* something changed under the step: check everything afresh */
+	STEP_NO_RECEIVE, /* an RNR NAK */
+	STEP_NO_ANSWER, /* the request would be lost on a wire */
+	STEP_NO_RESOURCE, /* this process lacks something for now */
+	STEP_FAILED, /* with step.status */
+};
+
+/* A word in shared memory that must keep its value for the step to touch anything. */
+struct guard {
+	_Atomic uint64_t *word;
+	uint64_t value;
+};
+
+enum { GUARD_REQUESTER, GUARD_RESPONDER, GUARD_ATOMIC_LOCK, GUARDS };
+
+struct step {
+	struct node *node;
+	struct shm_lane *lane;
+	struct guard guards[GUARDS];
+	bool explain; /* a wait that results is worth putting into words */
+	enum ibv_wc_status status;
+	char why[WHY_LEN];
+};
+
+static inline bool step_still_valid(const struct step *step)
+{
+	for (unsigned int i = 0; i < GUARDS; i++)
+		if (step->guards[i].word && *step->guards[i].word != step->guards[i].value)
+			return false;
+	return true;
+}
+
+/* Ends the step with STEP_FAILED. */
+enum outcome step_fail(struct step *step, enum ibv_wc_status status, const char *fmt, ...)
+	UMBRA_PRINTF(3, 4) __attribute__((cold));
+
+/* Ends the step with @outcome, which makes the request wait. */
+enum outcome step_wait(struct step *step, enum outcome outcome, const char *fmt, ...)
+	UMBRA_PRINTF(3, 4);
+
+#endif

@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * System calls and waiting for the data path. libc's wrappers are cancellation points, and other
+ * libraries hook them.
+ */
+#ifndef UMBRA_DEVICE_SYS_H
+#define UMBRA_DEVICE_SYS_H
+
+#include <stdint.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+static inline void sys_close(int fd)
+{
+	syscall(SYS_close, fd);
+}
+
+static inline void sys_yield(void)
+{
+	syscall(SYS_sched_yield);
+}
+
+static inline void sys_nap(long ns)
+{
+	struct timespec time = { .tv_nsec = ns };
+
+	syscall(SYS_nanosleep, &time, NULL);
+}
+
+static inline void cpu_relax(void)
+{
+#if defined(__x86_64__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("yield");
+#endif
+}
+
+/* One round of waiting for another thread, which may need this CPU. @rounds starts at zero. */
+static inline void sys_backoff(unsigned int *rounds)
+{
+	if (*rounds < 128)
+		cpu_relax();
+	else if (*rounds < 256)
+		sys_yield();
+	else
+		sys_nap(100000);
+	if (*rounds < 256)
+		++*rounds;
+}
+
+#endif

@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: MIT */
+/* Work queues and their entries, in the device's format. */
+#ifndef UMBRA_DEVICE_WQE_H
+#define UMBRA_DEVICE_WQE_H
+
+#include <infiniband/verbs.h>
+
+#include "device/node.h"
+
+/* Indices run free. They start just short of wrapping, so that every program crosses that point. */
+#define WQ_FIRST_POS ((uint32_t)-8)
+
+/* The layout of struct ibv_sge. */
+struct wqe_sge {
+	uint64_t addr;
+	uint32_t length;
+	uint32_t lkey;
+};
+static_assert(sizeof(struct wqe_sge) == 16, "scatter/gather entry");
+
+/* Followed by scatter/gather entries, or by inline data. */
+struct send_wqe {
+	uint8_t opcode; /* enum ibv_wr_opcode */
+	uint8_t flags; /* enum ibv_send_flags */
+	uint16_t count; /* of entries, or of inline bytes */
+	uint32_t imm;
+	uint32_t rkey;
+	uint32_t pad0;
+	uint64_t remote_addr;
+	uint64_t compare_add;
+	uint64_t swap;
+	uint64_t pad1;
+};
+static_assert(sizeof(struct send_wqe) == 48, "send entry");
+
+/* Followed by scatter/gather entries. */
+struct recv_wqe {
+	uint64_t pad0;
+	_Atomic uint32_t count;
+	uint32_t pad1;
+};
+static_assert(sizeof(struct recv_wqe) == 16, "receive entry");
+
+/* Where a queue's entries are. Set when it is created. */
+struct shm_wq {
+	_Atomic uint64_t entries; /* ref */
+	_Atomic uint32_t size; /* a power of two, or zero */
+	_Atomic uint32_t stride;
+};
+static_assert(sizeof(struct shm_wq) == 16, "work queue");
+
+static inline uint32_t send_wqe_stride(uint32_t sges, uint32_t inline_data)
+{
+	uint32_t data = sges * sizeof(struct wqe_sge);
+
+	return align_up(sizeof(struct send_wqe) + (data > inline_data ? data : inline_data),
+			SHM_LINE);
+}
+
+static inline uint32_t recv_wqe_stride(uint32_t sges)
+{
+	return align_up(sizeof(struct recv_wqe) + sges * sizeof(struct wqe_sge), SHM_LINE / 2);
+}
+
+/* The entry at @pos, with the @room that follows its @header bytes. NULL if out of reach. */
+static inline void *wq_entry(struct node *node, struct shm_wq *wq, uint32_t pos, uint32_t header,
+			     uint32_t *room)
+{
+	uint32_t stride = wq->stride;
+	uint32_t size = wq->size;
+	char *entries;
+
+	if (unlikely(!size || stride < header || stride % 8))
+		return NULL;
+	entries = node_at(node, wq->entries, (uint64_t)size * stride);
+	*room = stride - header;
+	return entries ? entries + (size_t)(pos & (size - 1)) * stride : NULL;
+}
+
+enum opcode_class {
+	OP_INVALID,
+	OP_SEND,
+	OP_WRITE,
+	OP_READ,
+	OP_ATOMIC,
+};
+
+/* What a send opcode does. */
+struct opcode_info {
+	const char *name;
+	uint8_t class; /* enum opcode_class */
+	uint8_t wc_opcode;
+	uint8_t recv_flags; /* enum ibv_wc_flags of the receive that it completes */
+	bool takes_recv;
+	uint16_t qp_types; /* a bit for each enum ibv_qp_type that has it */
+	uint16_t local_access;
+	uint16_t remote_access;
+};
+
+#define NUM_OPCODES 16
+
+extern const struct opcode_info opcode_table[NUM_OPCODES + 1];
+
+/* An opcode that the device lacks has class OP_INVALID and no QP types. */
+static inline const struct opcode_info *opcode_info(uint32_t opcode)
+{
+	return &opcode_table[opcode < NUM_OPCODES ? opcode : NUM_OPCODES];
+}
+
+static inline const char *opcode_name(uint32_t opcode)
+{
+	return opcode_info(opcode)->name ? opcode_info(opcode)->name : "unknown";
+}
+
+static inline bool opcode_suits(const struct opcode_info *op, uint32_t qp_type)
+{
+	return qp_type < 16 && op->qp_types & 1u << qp_type;
+}
+
+#endif
