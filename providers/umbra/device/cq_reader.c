@@ -85,6 +85,18 @@ struct shm_cqe *cq_reader_peek_slow(struct cq_reader *reader)
 	return NULL;
 }
 
+uint32_t cq_reader_end(const struct cq_reader *reader)
+{
+	uint32_t pos = reader->ring.shm->tail;
+
+	if (pos - reader->head > reader->ring.size)
+		pos = reader->head;
+	while (pos - reader->head < reader->ring.size &&
+	       slot_pos(cq_ring_slot(&reader->ring, pos)->word) == pos)
+		pos++;
+	return pos;
+}
+
 void cq_reader_sweep(struct cq_reader *reader,
 		     bool (*visit)(struct shm_cqe *slot, uint32_t pos, void *arg), void *arg)
 {

@@ -49,6 +49,9 @@ static inline void cq_reader_commit(struct cq_reader *reader)
 		store_release(&reader->ring.shm->head, reader->head);
 }
 
+/* The position after the last claimed slot. */
+uint32_t cq_reader_end(const struct cq_reader *reader);
+
 /*
  * Calls @visit for every entry that has not been popped, and removes those for which it returns
  * false. No slot that was claimed before the call is published after it.

@@ -15,12 +15,14 @@
 #define UMBRA_MTU 4096
 #define UMBRA_GID_TABLE_LEN 32
 #define UMBRA_PKEY 0xffff
+#define UMBRA_COMP_VECTORS 4
 
 #define UMBRA_MAX_CLIENTS 4095
 #define UMBRA_MAX_PD (1u << 16)
 #define UMBRA_MAX_CQ (1u << 16)
 #define UMBRA_MAX_QP (1u << 17)
 #define UMBRA_MAX_MR (1u << 19)
+#define UMBRA_MAX_MR_SIZE (~0ull)
 #define UMBRA_MAX_CQE ((1u << 22) - 1)
 #define UMBRA_MAX_WR (1u << 15)
 #define UMBRA_MAX_SGE 32

@@ -1,0 +1,231 @@
+// SPDX-License-Identifier: MIT
+#include "daemon/client.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "daemon/queues.h"
+#include "device/peer.h"
+
+/* The record that ibv_get_async_event() reads. */
+struct async_record {
+	uint64_t element;
+	uint32_t event;
+	uint32_t pad;
+};
+
+struct client_list clients = TAILQ_HEAD_INITIALIZER(clients);
+
+/* Slot 0 is the daemon's. */
+static struct {
+	struct client *client;
+	uint32_t last_id;
+} slots[SHM_CLIENT_SLOTS];
+
+void client_init(void)
+{
+	device_node->id = SHM_CLIENT_SLOTS;
+	device_node->fabric->daemon = device_node->id;
+	shm_client(device_node->fabric, device_node->id)->id = device_node->id;
+}
+
+struct client *client_find(uint32_t id)
+{
+	struct client *client = slots[id % SHM_CLIENT_SLOTS].client;
+
+	return client && client->id == id ? client : NULL;
+}
+
+/* The lowest free slot, which keeps the tables' touched pages few, in its next generation. */
+static uint32_t next_id(void)
+{
+	for (uint32_t i = 1; i <= UMBRA_MAX_CLIENTS; i++)
+		if (!slots[i].client)
+			return ((slots[i].last_id | i) + SHM_CLIENT_SLOTS) & SHM_CLIENT_MASK;
+	return 0;
+}
+
+static void process_exited(struct loop_watch *watch, uint32_t events)
+{
+	conn_close(container_of(watch, struct client, process)->conn);
+}
+
+static int keep_fd(struct request *req, unsigned int index)
+{
+	int fd = index < req->num_in_fds ? req->in_fds[index] : -1;
+
+	req->in_fds[index] = -1;
+	return fd;
+}
+
+static void publish(struct client *client, const struct cmd_open *cmd)
+{
+	struct shm_client *shm = shm_client(device_node->fabric, client->id);
+
+	shm->pid = cmd->pid;
+	shm->pid_namespace = cmd->pid_namespace;
+	shm->guard = cmd->guard;
+	shm->id = client->id;
+	slots[client->id % SHM_CLIENT_SLOTS].client = client;
+	slots[client->id % SHM_CLIENT_SLOTS].last_id = client->id;
+	TAILQ_INSERT_TAIL(&clients, client, link);
+}
+
+int client_open(struct request *req)
+{
+	const struct cmd_open *cmd = req->in;
+	struct cmd_id *reply = req->out;
+	struct client *client;
+	struct events *async;
+
+	if (req->conn->data)
+		return request_refuse(req, EINVAL, "the context is open already");
+	if (req->num_in_fds <= OPEN_FD_TASKS)
+		return request_refuse(req, EMFILE, "the daemon got too few descriptors");
+	reply->id = next_id();
+	if (!reply->id)
+		return request_refuse(req, ENOMEM, "the device has its limit of %u open contexts",
+				      UMBRA_MAX_CLIENTS);
+	async = events_get(cmd->async_inode);
+	if (!async)
+		return request_refuse(req, EINVAL, "its connection for events is unknown");
+	client = calloc(1, sizeof(*client));
+	if (!client) {
+		events_put(async);
+		return request_refuse(req, ENOMEM, "the daemon has no memory for a context");
+	}
+
+	client->conn = req->conn;
+	client->id = reply->id;
+	client->pid = cmd->pid;
+	memcpy(client->name, cmd->name, sizeof(cmd->name));
+	client->async = async;
+	client->memory_fd = keep_fd(req, OPEN_FD_MEMORY);
+	client->tasks_fd = keep_fd(req, OPEN_FD_TASKS);
+	client->tasks_match = cmd->tasks_match;
+	client->process = (struct loop_watch){ keep_fd(req, OPEN_FD_PROCESS), process_exited };
+	if (client->process.fd >= 0 && loop_add(&client->process, EPOLLIN)) {
+		close(client->process.fd);
+		client->process.fd = -1;
+	}
+	for (unsigned int i = 0; i < SHM_TABLES; i++)
+		TAILQ_INIT(&client->objects[i]);
+	publish(client, cmd);
+
+	req->conn->data = client;
+	req->out_fds[req->num_out_fds++] = heap_segment_fd(0);
+	return 0;
+}
+
+static void free_lanes(struct client *client)
+{
+	struct shm_fabric *fabric = device_node->fabric;
+	uint32_t count = shm_num_lanes(fabric);
+
+	for (uint32_t i = 0; i < count; i++) {
+		struct shm_lane *lane = &fabric->lanes[i];
+
+		if (lane->owner != client->id)
+			continue;
+		if (lane->step & 1) {
+			qp_repair(lane->peer_qpn);
+			lane->step++;
+		}
+		lane->copy &= ~(uint64_t)UINT32_MAX;
+		lane->owner = 0;
+	}
+}
+
+void client_close(struct client *client)
+{
+	/* Later tables hold the users of earlier ones. */
+	for (unsigned int i = SHM_TABLES; i--;)
+		while (!TAILQ_EMPTY(&client->objects[i]))
+			object_destroy(TAILQ_FIRST(&client->objects[i]));
+
+	shm_client(device_node->fabric, client->id)->id = 0;
+	slots[client->id % SHM_CLIENT_SLOTS].client = NULL;
+	TAILQ_REMOVE(&clients, client, link);
+	free_lanes(client);
+	peer_close_dead(device_node);
+	reclaim_poll();
+
+	if (client->process.fd >= 0) {
+		loop_remove(&client->process);
+		close(client->process.fd);
+	}
+	close(client->memory_fd);
+	close(client->tasks_fd);
+	events_put(client->async);
+	client->conn->data = NULL;
+	free(client);
+}
+
+void client_raise(struct client *client, uint64_t element, uint32_t event)
+{
+	struct async_record record = { .element = element, .event = event };
+
+	events_write(client->async, &record, sizeof(record));
+}
+
+/* A thread stops only outside the kernel's copy routines. */
+static bool thread_is_stopped(int tasks_fd, const char *tid)
+{
+	char path[300], stat[128];
+	const char *end;
+	ssize_t len;
+	int fd;
+
+	snprintf(path, sizeof(path), "%s/stat", tid);
+	fd = openat(tasks_fd, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	if (fd < 0)
+		return errno == ENOENT || errno == ESRCH;
+	len = read(fd, stat, sizeof(stat) - 1);
+	close(fd);
+	if (len <= 0)
+		return len < 0 && errno == ESRCH;
+
+	stat[len] = '\0';
+	end = strrchr(stat, ')');
+	return end && end[1] && end[2] && strchr("TtZX", end[2]);
+}
+
+static bool all_threads_are_stopped(int tasks_fd)
+{
+	int fd = openat(tasks_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+	bool stopped = true;
+	struct dirent *entry;
+
+	if (!dir) {
+		if (fd >= 0)
+			close(fd);
+		return false;
+	}
+	while (stopped && (entry = readdir(dir)))
+		stopped = entry->d_name[0] == '.' || thread_is_stopped(tasks_fd, entry->d_name);
+	closedir(dir);
+	return stopped;
+}
+
+bool client_lane_is_stopped(uint32_t index)
+{
+	struct shm_lane *lane = &device_node->fabric->lanes[index % SHM_MAX_LANES];
+	uint32_t owner = lane->owner;
+	struct client *client = client_find(owner);
+	char tid[16];
+
+	/* The daemon answers between its steps, so its own lane is idle too. */
+	if (!client)
+		return true;
+	if (!client->tasks_match)
+		return all_threads_are_stopped(client->tasks_fd);
+	snprintf(tid, sizeof(tid), "%u", lane->tid);
+	return thread_is_stopped(client->tasks_fd, tid);
+}

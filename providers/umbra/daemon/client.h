@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/* Open contexts: who they are, what they own, and cleaning up after them. */
+#ifndef UMBRA_DAEMON_CLIENT_H
+#define UMBRA_DAEMON_CLIENT_H
+
+#include "daemon/events.h"
+#include "daemon/object.h"
+
+struct client {
+	struct conn *conn;
+	uint32_t id;
+	uint32_t pid; /* in its own namespace */
+	char name[17];
+	int memory_fd;
+	int tasks_fd;
+	bool tasks_match;
+	struct loop_watch process; /* a forked child can keep the socket open past its death */
+	struct events *async;
+	struct object_list objects[SHM_TABLES];
+	TAILQ_ENTRY(client) link;
+};
+
+TAILQ_HEAD(client_list, client);
+extern struct client_list clients;
+
+/* Enters the daemon itself in the table of clients. */
+void client_init(void);
+
+struct client *client_find(uint32_t id);
+
+int client_open(struct request *req);
+
+/* Destroys all that it has, and frees it. */
+void client_close(struct client *client);
+
+/* Writes an async event. @element is the cookie of its object, or a port's number. */
+void client_raise(struct client *client, uint64_t element, uint32_t event);
+
+/* Whether the thread that uses a lane cannot run: it is stopped, or gone. */
+bool client_lane_is_stopped(uint32_t lane);
+
+#endif

@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: MIT
+#include "daemon/commands.h"
+
+#include <errno.h>
+
+#include "daemon/client.h"
+#include "daemon/queues.h"
+
+static bool is_qp_event(uint32_t event)
+{
+	return event == IBV_EVENT_QP_FATAL || event == IBV_EVENT_QP_REQ_ERR ||
+	       event == IBV_EVENT_QP_ACCESS_ERR || event == IBV_EVENT_COMM_EST;
+}
+
+/* The object may have been destroyed since the notice was sent. */
+void notice_handle(enum umbra_notice kind, uint32_t id, uint32_t arg)
+{
+	struct cq *cq = cq_find(id);
+	struct qp *qp = qp_find(id);
+
+	if (kind == NOTICE_CQ_FIRED && cq)
+		cq_deliver_events(cq);
+	else if (kind == NOTICE_CQ_OVERFLOW && cq)
+		cq_report_overflow(cq);
+	else if (kind == NOTICE_QP_EVENT && qp && is_qp_event(arg))
+		object_raise(&qp->object, arg);
+	else if (kind == NOTICE_QP_WAITING && qp)
+		qp_watch(qp);
+}
+
+static int notice(struct request *req)
+{
+	const struct cmd_notice *cmd = req->in;
+
+	notice_handle(cmd->kind, cmd->id, cmd->arg);
+	return 0;
+}
+
+static int close_context(struct request *req)
+{
+	if (req->conn->data)
+		client_close(req->conn->data);
+	return 0;
+}
+
+static int get_segment(struct request *req)
+{
+	const struct cmd_id *cmd = req->in;
+	int fd = heap_segment_fd(cmd->id);
+
+	if (fd < 0)
+		return request_refuse(req, EINVAL, "there is no segment %u", cmd->id);
+	req->out_fds[req->num_out_fds++] = fd;
+	return 0;
+}
+
+static int get_memory(struct request *req)
+{
+	const struct cmd_id *cmd = req->in;
+	struct client *client = client_find(cmd->id);
+
+	if (!client)
+		return request_refuse(req, ESRCH, "client %#x is gone", cmd->id);
+	req->out_fds[req->num_out_fds++] = client->memory_fd;
+	return 0;
+}
+
+static int is_stopped(struct request *req)
+{
+	const struct cmd_id *cmd = req->in;
+	struct cmd_id *reply = req->out;
+
+	reply->id = client_lane_is_stopped(cmd->id);
+	return 0;
+}
+
+/* An object that is nothing but its entry. */
+static int create_bare(struct request *req, enum shm_table table, uint32_t *id)
+{
+	struct object *object = object_create(req, table, sizeof(*object));
+
+	if (!object)
+		return errno;
+	*(_Atomic uint64_t *)object->shm = object_ident(object);
+	*id = object->id;
+	return 0;
+}
+
+static int create_pd(struct request *req)
+{
+	struct cmd_id *reply = req->out;
+
+	return create_bare(req, SHM_PD, &reply->id);
+}
+
+/* It succeeds if it makes any. */
+static int create_keys(struct request *req)
+{
+	const struct cmd_id *cmd = req->in;
+	struct cmd_keys *reply = req->out;
+	int err = 0;
+
+	while (!err && reply->count < min_u64(cmd->id, CMD_MAX_KEYS)) {
+		err = create_bare(req, SHM_KEY, &reply->ids[reply->count]);
+		reply->count += !err;
+	}
+	return reply->count ? 0 : err;
+}
+
+static int destroy_keys(struct request *req)
+{
+	const struct cmd_keys *cmd = req->in;
+	int err = 0;
+
+	for (uint32_t i = 0; i < min_u64(cmd->count, CMD_MAX_KEYS); i++) {
+		struct object *key = object_of(req, SHM_KEY, cmd->ids[i]);
+
+		if (key)
+			object_destroy(key);
+		else
+			err = EINVAL;
+	}
+	return err;
+}
+
+static int in_fd(const struct request *req, unsigned int index)
+{
+	return index < req->num_in_fds ? req->in_fds[index] : -1;
+}
+
+/* Unread events hold a pointer to the object, so they go with it. */
+static void purge_events(struct request *req, struct object *object, struct cmd_destroyed *reply)
+{
+	struct cq *cq = object->table == SHM_CQ ? cq_find(object->id) : NULL;
+
+	if (object->async_events)
+		reply->async_events = object->async_events - events_purge(object->owner->async,
+									  in_fd(req, 0),
+									  object->cookie);
+	if (cq && cq->comp_events)
+		reply->comp_events =
+			cq->comp_events - events_purge(cq->channel, in_fd(req, 1), object->cookie);
+}
+
+static int destroy(struct request *req)
+{
+	const struct cmd_destroy *cmd = req->in;
+	struct object *object;
+
+	if (cmd->table >= SHM_TABLES)
+		return request_refuse(req, EINVAL, "there is no table %u", cmd->table);
+	object = object_of(req, cmd->table, cmd->id);
+	if (!object)
+		return EINVAL;
+	if (object->users)
+		return request_refuse(req, EBUSY, "%u queues still use it", object->users);
+	purge_events(req, object, req->out);
+	object_destroy(object);
+	return 0;
+}
+
+static void connection_closed(struct conn *conn)
+{
+	if (conn->data)
+		client_close(conn->data);
+}
+
+static const struct conn_op ops[CMD_COUNT] = {
+	[CMD_OPEN] = { client_open, sizeof(struct cmd_open), sizeof(struct cmd_id) },
+	[CMD_CLOSE] = { close_context, 0, 0 },
+	[CMD_NOTICE] = { notice, sizeof(struct cmd_notice), 0, .notice = true },
+	[CMD_GET_SEGMENT] = { get_segment, sizeof(struct cmd_id), 0 },
+	[CMD_GET_MEMORY] = { get_memory, sizeof(struct cmd_id), 0 },
+	[CMD_IS_STOPPED] = { is_stopped, sizeof(struct cmd_id), sizeof(struct cmd_id) },
+	[CMD_CREATE_PD] = { create_pd, 0, sizeof(struct cmd_id) },
+	[CMD_CREATE_KEYS] = { create_keys, sizeof(struct cmd_id), sizeof(struct cmd_keys) },
+	[CMD_DESTROY_KEYS] = { destroy_keys, sizeof(struct cmd_keys), 0 },
+	[CMD_CREATE_CQ] = { cq_create, sizeof(struct cmd_create_cq), sizeof(struct cmd_id) },
+	[CMD_CREATE_QP] = { qp_create, sizeof(struct cmd_create_qp), sizeof(struct cmd_id) },
+	[CMD_DESTROY] = { destroy, sizeof(struct cmd_destroy), sizeof(struct cmd_destroyed) },
+};
+
+const struct conn_role context_role = {
+	.ops = ops,
+	.num_ops = CMD_COUNT,
+	.close = connection_closed,
+};

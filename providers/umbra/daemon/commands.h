@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: MIT */
+/* The daemon's answers to an open context: see device/commands.h. */
+#ifndef UMBRA_DAEMON_COMMANDS_H
+#define UMBRA_DAEMON_COMMANDS_H
+
+#include "device/commands.h"
+
+/* Acts on a notice, from a client or from the daemon's own engine. */
+void notice_handle(enum umbra_notice kind, uint32_t id, uint32_t arg);
+
+#endif

@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: MIT
+/* Brings the device up: the shared memory, and the daemon's own node in it. */
+#include "daemon/device.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "daemon/client.h"
+#include "daemon/commands.h"
+#include "device/gid.h"
+#include "device/lane.h"
+
+static struct node node;
+struct node *device_node = &node;
+
+static int duplicate(int fd, int *copy)
+{
+	*copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	return *copy < 0 ? errno : 0;
+}
+
+static int get_segment(struct node *self, uint32_t index, int *fd)
+{
+	return heap_segment_fd(index) < 0 ? EINVAL : duplicate(heap_segment_fd(index), fd);
+}
+
+static int get_memory(struct node *self, uint32_t id, int *fd)
+{
+	struct client *client = client_find(id);
+
+	return client ? duplicate(client->memory_fd, fd) : ESRCH;
+}
+
+static int is_stopped(struct node *self, uint32_t lane, bool *stopped)
+{
+	*stopped = client_lane_is_stopped(lane);
+	return 0;
+}
+
+static void notify(struct node *self, enum umbra_notice kind, uint32_t id, uint32_t arg)
+{
+	notice_handle(kind, id, arg);
+}
+
+int device_init(uint64_t node_guid)
+{
+	static const struct node_ops ops = { get_segment, get_memory, is_stopped, notify };
+	int err = heap_init();
+
+	if (!err)
+		err = node_init(&node, &ops, heap_segment_fd(0));
+	if (err)
+		return err;
+	if (getrandom(&node.seed, sizeof(node.seed), 0) != sizeof(node.seed))
+		return errno;
+
+	node.fabric->seed = node.seed;
+	node.fabric->node_guid = node_guid;
+	node_identify(&node);
+	client_init();
+	return lane_reserve(&node);
+}
+
+void device_set_gids(const uint8_t gids[UMBRA_GID_TABLE_LEN][16])
+{
+	struct client *client;
+	bool changed = false;
+
+	for (unsigned int i = 0; i < UMBRA_GID_TABLE_LEN; i++) {
+		union ibv_gid gid;
+
+		memcpy(gid.raw, gids[i], sizeof(gid.raw));
+		changed |= !gid_equal(gid, gid_load(&node.fabric->gids[i]));
+		gid_store(&node.fabric->gids[i], gid);
+	}
+	if (changed)
+		TAILQ_FOREACH (client, &clients, link)
+			client_raise(client, UMBRA_PORT, IBV_EVENT_GID_CHANGE);
+}

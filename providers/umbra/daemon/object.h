@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: MIT */
+/* The daemon's record of each object in the shared tables, and the numbering of them. */
+#ifndef UMBRA_DAEMON_OBJECT_H
+#define UMBRA_DAEMON_OBJECT_H
+
+#include <sys/queue.h>
+
+#include "daemon/conn.h"
+#include "daemon/heap.h"
+#include "daemon/reclaim.h"
+
+struct client;
+
+#define OBJECT_BLOCKS 2
+
+struct object {
+	enum shm_table table;
+	uint32_t id;
+	void *shm; /* its table entry */
+	struct client *owner;
+	uint64_t cookie; /* names it in events */
+	uint32_t users; /* objects that need it */
+	uint32_t async_events; /* written to its owner */
+	struct heap_block *blocks[OBJECT_BLOCKS]; /* freed with it */
+	/* Optional: undoes what its kind has added. It must cope with a half-built object. */
+	void (*teardown)(struct object *object);
+	TAILQ_ENTRY(object) link;
+	struct reclaim reclaim;
+};
+
+TAILQ_HEAD(object_list, object);
+
+/*
+ * Allocates @size zeroed bytes that start with a struct object, with an id and a zeroed entry. The
+ * caller fills the entry in, and writes its first word last. Failure sets errno and @req's reason.
+ */
+void *object_create(struct request *req, enum shm_table table, size_t size);
+
+/* Takes it out of every client's reach at once, and frees it later. */
+void object_destroy(struct object *object);
+
+struct object *object_find(enum shm_table table, uint32_t id);
+
+/* Only the requester's own. Sets @req's reason on failure. */
+void *object_of(struct request *req, enum shm_table table, uint32_t id);
+
+/* Writes an async event about it, an enum ibv_event_type, to its owner. */
+void object_raise(struct object *object, uint32_t event);
+
+static inline uint64_t object_ident(const struct object *object)
+{
+	return (uint64_t)object->id << SHM_ID_SHIFT;
+}
+
+#endif

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: MIT
+#include "daemon/reclaim.h"
+
+#include "daemon/heap.h"
+#include "daemon/loop.h"
+
+/* A step ends in microseconds, unless its process is stopped: then this backs off to a crawl. */
+#define FIRST_DELAY_NS UINT64_C(1000000)
+#define LONGEST_DELAY_NS (60 * NSEC_PER_SEC)
+
+static void expired(struct loop_timer *timer);
+
+static struct {
+	struct reclaim *fresh; /* waits for the next snapshot */
+	struct reclaim *aging; /* waits for the steps of the last one */
+	uint32_t num_steps;
+	struct {
+		uint32_t lane;
+		uint64_t step;
+	} steps[SHM_MAX_LANES];
+	uint64_t delay;
+	struct loop_timer timer;
+} state = { .timer.expired = expired };
+
+static void take_snapshot(void)
+{
+	struct shm_fabric *fabric = device_node->fabric;
+	uint32_t count = shm_num_lanes(fabric);
+
+	/* Pairs with lane_enter(): a step that is not seen here cannot find the items. */
+	state.num_steps = 0;
+	for (uint32_t i = 0; i < count; i++) {
+		state.steps[state.num_steps].lane = i;
+		state.steps[state.num_steps].step = fabric->lanes[i].step;
+		state.num_steps += state.steps[state.num_steps].step & 1;
+	}
+	state.aging = state.fresh;
+	state.fresh = NULL;
+	state.delay = FIRST_DELAY_NS;
+}
+
+static bool steps_have_ended(void)
+{
+	for (; state.num_steps; state.num_steps--) {
+		uint32_t last = state.num_steps - 1;
+
+		if (device_node->fabric->lanes[state.steps[last].lane].step == state.steps[last].step)
+			return false;
+	}
+	return true;
+}
+
+void reclaim_poll(void)
+{
+	while (state.aging || state.fresh) {
+		if (!state.aging)
+			take_snapshot();
+		if (!steps_have_ended()) {
+			loop_timer_set(&state.timer, umbra_now() + state.delay);
+			return;
+		}
+		while (state.aging) {
+			struct reclaim *item = state.aging;
+
+			state.aging = item->next;
+			item->release(item);
+		}
+	}
+	loop_timer_cancel(&state.timer);
+}
+
+static void expired(struct loop_timer *timer)
+{
+	state.delay = min_u64(2 * state.delay, LONGEST_DELAY_NS);
+	reclaim_poll();
+}
+
+void reclaim_later(struct reclaim *item, void (*release)(struct reclaim *item))
+{
+	if (!state.fresh)
+		loop_timer_set(&state.timer, umbra_now() + FIRST_DELAY_NS);
+	item->release = release;
+	item->next = state.fresh;
+	state.fresh = item;
+}

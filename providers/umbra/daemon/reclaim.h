@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: MIT */
+/* Defers the reuse of shared memory until no step that could have seen it is still going. */
+#ifndef UMBRA_DAEMON_RECLAIM_H
+#define UMBRA_DAEMON_RECLAIM_H
+
+struct reclaim {
+	struct reclaim *next;
+	void (*release)(struct reclaim *item);
+};
+
+/* The item must already be out of reach for new steps. It is released from the loop. */
+void reclaim_later(struct reclaim *item, void (*release)(struct reclaim *item));
+
+/* Releases now what can be: for when a table is full, or a client has died. */
+void reclaim_poll(void);
+
+#endif

@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: MIT
+/* The rows of `umbra show`. They are read from running queues, so each is a glimpse. */
+#include <inttypes.h>
+#include <json.h>
+#include <stdio.h>
+
+#include "daemon/client.h"
+#include "daemon/device.h"
+#include "daemon/queues.h"
+#include "device/key.h"
+#include "device/names.h"
+
+static void put_number(struct json_object *row, const char *name, uint64_t value)
+{
+	json_object_object_add(row, name, json_object_new_uint64(value));
+}
+
+static void put_text(struct json_object *row, const char *name, const char *value)
+{
+	json_object_object_add(row, name, json_object_new_string(value));
+}
+
+static void put_hex(struct json_object *row, const char *name, uint64_t value)
+{
+	char text[24];
+
+	snprintf(text, sizeof(text), "%#" PRIx64, value);
+	put_text(row, name, text);
+}
+
+static void finish_row(struct json_object *rows, struct json_object *row, struct client *client)
+{
+	put_number(row, "pid", client->conn->pid ? (uint32_t)client->conn->pid : client->pid);
+	put_text(row, "command", client->name);
+	if (json_object_array_add(rows, row))
+		json_object_put(row);
+}
+
+/* @describe returns false for an object that gets no row. */
+static void show_objects(struct json_object *rows, enum shm_table table,
+			 bool (*describe)(struct json_object *row, struct object *object))
+{
+	struct client *client;
+	struct object *object;
+
+	TAILQ_FOREACH (client, &clients, link) {
+		TAILQ_FOREACH (object, &client->objects[table], link) {
+			struct json_object *row = json_object_new_object();
+
+			if (row && describe(row, object))
+				finish_row(rows, row, client);
+			else
+				json_object_put(row);
+		}
+	}
+}
+
+static bool describe_qp(struct json_object *row, struct object *object)
+{
+	static const char *const waits[] = {
+		[SQ_RUNNING] = "no",
+		[SQ_WAIT_RECEIVE] = "receive",
+		[SQ_WAIT_ANSWER] = "answer",
+		[SQ_WAIT_RESOURCE] = "resource",
+	};
+	struct shm_qp *qp = object->shm;
+	uint32_t next_recv = responder_next(qp->responder);
+	uint32_t done = qp->sq.done;
+
+	put_number(row, "qpn", object->id);
+	put_text(row, "type", qp_type_name(qp->type));
+	put_text(row, "state", qp_state_name(qp_state(qp->state)));
+	put_number(row, "dest_qpn", qp->dest_qpn);
+	put_number(row, "pd", qp->pd);
+	put_number(row, "send_cq", qp->send_cq);
+	put_number(row, "recv_cq", qp->recv_cq);
+	put_number(row, "sends", qp->sq.posted - done);
+	put_number(row, "recvs", qp->rq_posted - next_recv);
+	put_text(row, "waiting", waits[qp->sq.wait % ARRAY_SIZE(waits)]);
+	put_number(row, "messages", qp->sq.messages);
+	put_number(row, "bytes", qp->sq.bytes);
+	return true;
+}
+
+static bool describe_cq(struct json_object *row, struct object *object)
+{
+	static const char *const arms[CQ_ARM_MASK + 1] = { "no", "solicited", "any", "any" };
+	struct cq *cq = container_of(object, struct cq, object);
+	struct shm_cq_ring *ring = heap_ptr(object->blocks[0]);
+	struct shm_cq *shm = object->shm;
+	uint32_t head = ring->head;
+	int32_t pending = (int32_t)(ring->tail - head);
+
+	put_number(row, "cqn", object->id);
+	put_number(row, "cqe", ring->limit);
+	put_number(row, "pending", pending > 0 ? pending : 0);
+	put_number(row, "users", object->users);
+	put_text(row, "armed", arms[shm->arm & CQ_ARM_MASK]);
+	put_number(row, "events", cq->comp_events);
+	put_text(row, "state", cq->overflowed ? "overflowed" : "ok");
+	return true;
+}
+
+static bool key_is_valid(struct object *object)
+{
+	struct shm_key *key = object->shm;
+
+	return key->state & KEY_VALID;
+}
+
+static bool describe_mr(struct json_object *row, struct object *object)
+{
+	struct key_view view;
+	uint64_t state;
+
+	if (!key_read(device_node, object->id << 8, &view, &state) || !(state & KEY_VALID))
+		return false;
+	put_number(row, "key", key_of(state));
+	put_number(row, "pd", view.pd);
+	put_hex(row, "iova", view.iova);
+	put_number(row, "length", view.length);
+	put_text(row, "access", access_text(view.access).text);
+	return true;
+}
+
+void device_show_qps(struct json_object *rows)
+{
+	show_objects(rows, SHM_QP, describe_qp);
+}
+
+void device_show_cqs(struct json_object *rows)
+{
+	show_objects(rows, SHM_CQ, describe_cq);
+}
+
+void device_show_mrs(struct json_object *rows)
+{
+	show_objects(rows, SHM_KEY, describe_mr);
+}
+
+static uint32_t count_objects(struct client *client, enum shm_table table)
+{
+	struct object *object;
+	uint32_t count = 0;
+
+	TAILQ_FOREACH (object, &client->objects[table], link)
+		count += table != SHM_KEY || key_is_valid(object);
+	return count;
+}
+
+void device_show_clients(struct json_object *rows)
+{
+	struct client *client;
+
+	TAILQ_FOREACH (client, &clients, link) {
+		struct json_object *row = json_object_new_object();
+
+		if (!row)
+			continue;
+		put_number(row, "client", client->id);
+		put_number(row, "pds", count_objects(client, SHM_PD));
+		put_number(row, "mrs", count_objects(client, SHM_KEY));
+		put_number(row, "cqs", count_objects(client, SHM_CQ));
+		put_number(row, "qps", count_objects(client, SHM_QP));
+		finish_row(rows, row, client);
+	}
+}

@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: MIT
+#include "verbs/context.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "verbs/keys.h"
+#include "verbs/qp.h"
+#include "verbs/verbs.h"
+
+unsigned int umbra_forks;
+
+static void count_fork(void)
+{
+	umbra_forks++;
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, count_fork);
+}
+
+static void umbra_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	switch (event->event_type) {
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+		umbra_qp_explain_event(to_umbra_qp(event->element.qp), event->event_type);
+		break;
+	case IBV_EVENT_CQ_ERR:
+		umbra_log(UMBRA_LOG_WARN, "CQ %#x has overflowed: it holds %d entries",
+			  event->element.cq->handle, event->element.cq->cqe);
+		break;
+	default:
+		break;
+	}
+}
+
+static void umbra_free_context(struct ibv_context *context)
+{
+	struct umbra_context *ctx = to_umbra_context(context);
+
+	if (!umbra_is_inherited(ctx))
+		umbra_keys_cleanup(ctx);
+	umbra_detach(ctx);
+	for (unsigned int i = 0; i < SHM_MAX_CHUNKS; i++)
+		free(ctx->qps[i]);
+	abi_uninit_context(&ctx->verbs);
+	free(ctx);
+}
+
+static const struct umbra_ops umbra_ops = {
+	.alloc_pd = umbra_alloc_pd,
+	.async_event = umbra_async_event,
+	.create_cq = umbra_create_cq,
+	.create_qp = umbra_create_qp,
+	.dealloc_pd = umbra_dealloc_pd,
+	.dereg_mr = umbra_dereg_mr,
+	.destroy_cq = umbra_destroy_cq,
+	.destroy_qp = umbra_destroy_qp,
+	.free_context = umbra_free_context,
+	.modify_qp = umbra_modify_qp,
+	.poll_cq = umbra_poll_cq,
+	.post_recv = umbra_post_recv,
+	.post_send = umbra_post_send,
+	.query_device_ex = umbra_query_device_ex,
+	.query_port = umbra_query_port,
+	.query_qp = umbra_query_qp,
+	.reg_mr = umbra_reg_mr,
+	.req_notify_cq = umbra_req_notify_cq,
+};
+
+struct verbs_context *umbra_alloc_context(struct ibv_device *device, int cmd_fd)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct umbra_context *ctx;
+	int err;
+
+	pthread_once(&once, watch_forks);
+	ctx = abi_alloc_context(device, cmd_fd, sizeof(*ctx), offsetof(struct umbra_context, verbs),
+				&umbra_ops);
+	if (!ctx)
+		return NULL;
+	ctx->forks = umbra_forks;
+	ctx->verbs.context.num_comp_vectors = UMBRA_COMP_VECTORS;
+	pthread_mutex_init(&ctx->lock, NULL);
+	LIST_INIT(&ctx->cqs);
+	TAILQ_INIT(&ctx->waiting);
+
+	err = umbra_attach(ctx);
+	if (err)
+		goto uninit;
+	err = umbra_keys_init(ctx);
+	if (err)
+		goto detach;
+	umbra_log(UMBRA_LOG_INFO, "opened %s as client %#x", device->name, ctx->node->id);
+	return &ctx->verbs;
+
+detach:
+	umbra_detach(ctx);
+uninit:
+	abi_uninit_context(&ctx->verbs);
+	free(ctx);
+	errno = err;
+	return NULL;
+}

@@ -1,0 +1,84 @@
+/* SPDX-License-Identifier: MIT */
+/* An open device, and its calls to the daemon. */
+#ifndef UMBRA_VERBS_CONTEXT_H
+#define UMBRA_VERBS_CONTEXT_H
+
+#include <sys/queue.h>
+
+#include "abi/plugin.h"
+#include "device/log.h"
+#include "device/node.h"
+#include "verbs/lock.h"
+
+struct frmr_pool;
+struct frmr_pools;
+struct umbra_cq;
+struct umbra_qp;
+
+/* How many forks lie between the first process and this one. */
+extern unsigned int umbra_forks;
+
+struct umbra_context {
+	struct node *node;
+	unsigned int forks; /* umbra_forks where it was opened */
+	uint64_t guard;
+
+	pthread_mutex_t call_lock;
+	int socket;
+
+	struct frmr_pools *pools;
+	struct frmr_pool *key_pool;
+	_Atomic uint32_t num_mrs;
+
+	pthread_mutex_t lock; /* for cqs and for filling qps; taken before any CQ's lock */
+	LIST_HEAD(, umbra_cq) cqs;
+	struct umbra_qp *_Atomic *_Atomic qps[SHM_MAX_CHUNKS]; /* by slot, in chunks */
+
+	/* Send queues whose first request waits: polls retry them. */
+	struct spinlock waiting_lock;
+	_Atomic uint32_t num_waiting;
+	TAILQ_HEAD(, umbra_qp) waiting;
+
+	struct verbs_context verbs; /* last: it grows at its front */
+};
+
+static inline struct umbra_context *to_umbra_context(struct ibv_context *context)
+{
+	return container_of(context, struct umbra_context, verbs.context);
+}
+
+/*
+ * A forked child shares its parent's rings and socket, and must leave them alone: destroying there
+ * frees only the child's copy, and everything else is refused.
+ */
+static inline bool umbra_is_inherited(const struct umbra_context *ctx)
+{
+	return unlikely(ctx->forks != umbra_forks);
+}
+
+int umbra_refuse_inherited(const char *verb) __attribute__((cold));
+
+/* Asks the daemon. A failure is logged as @verb's, unless that is NULL. */
+int umbra_command(struct umbra_context *ctx, const char *verb, struct umbra_call *call);
+
+/* For commands that answer with an id. */
+int umbra_create_object(struct umbra_context *ctx, const char *verb, uint32_t op, const void *cmd,
+			size_t len, uint32_t *id);
+
+/*
+ * Destroys an object and purges its unread events. It also succeeds when the daemon is gone, so
+ * that a program can always tear down. @channel and @events may be NULL.
+ */
+int umbra_destroy_object(struct umbra_context *ctx, const char *verb, enum shm_table table,
+			 uint32_t id, struct ibv_comp_channel *channel,
+			 struct cmd_destroyed *events);
+
+/* Waits until the application has acknowledged @reported events. */
+void umbra_await_acks(pthread_mutex_t *mutex, pthread_cond_t *cond, const uint32_t *completed,
+		      uint32_t reported);
+
+/* Connects @ctx to the daemon and makes its node. */
+int umbra_attach(struct umbra_context *ctx);
+void umbra_detach(struct umbra_context *ctx);
+
+#endif

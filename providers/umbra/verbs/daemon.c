@@ -1,0 +1,290 @@
+// SPDX-License-Identifier: MIT
+/* A context's dealings with the daemon. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "device/lane.h"
+#include "device/memory.h"
+#include "verbs/context.h"
+
+struct context_node {
+	struct umbra_context *ctx;
+	struct node node;
+};
+
+static struct umbra_context *context_of(struct node *node)
+{
+	return container_of(node, struct context_node, node)->ctx;
+}
+
+int umbra_refuse_inherited(const char *verb)
+{
+	return umbra_refuse(EPERM, "%s: the context was opened before fork(); open the device again",
+			    verb);
+}
+
+int umbra_command(struct umbra_context *ctx, const char *verb, struct umbra_call *call)
+{
+	int err;
+
+	if (umbra_is_inherited(ctx))
+		return verb ? umbra_refuse_inherited(verb) : EPERM;
+	pthread_mutex_lock(&ctx->call_lock);
+	err = umbra_ctrl_call(ctx->socket, call);
+	pthread_mutex_unlock(&ctx->call_lock);
+	return err && verb ? umbra_refuse(err, "%s: %s", verb, call->why) : err;
+}
+
+int umbra_create_object(struct umbra_context *ctx, const char *verb, uint32_t op, const void *cmd,
+			size_t len, uint32_t *id)
+{
+	struct cmd_id reply = { 0 };
+	struct umbra_call call = {
+		.op = op,
+		.in = cmd,
+		.in_len = len,
+		.out = &reply,
+		.out_len = sizeof(reply),
+	};
+	int err = umbra_command(ctx, verb, &call);
+
+	*id = reply.id;
+	return err;
+}
+
+int umbra_destroy_object(struct umbra_context *ctx, const char *verb, enum shm_table table,
+			 uint32_t id, struct ibv_comp_channel *channel,
+			 struct cmd_destroyed *events)
+{
+	int fds[] = { ctx->verbs.context.async_fd, channel ? channel->fd : -1 };
+	struct cmd_destroy cmd = { .table = table, .id = id };
+	struct cmd_destroyed reply = { 0 };
+	struct umbra_call call = {
+		.op = CMD_DESTROY,
+		.in = &cmd,
+		.in_len = sizeof(cmd),
+		.in_fds = fds,
+		.num_in_fds = events ? 1 + !!channel : 0,
+		.out = &reply,
+		.out_len = sizeof(reply),
+	};
+	int err = umbra_command(ctx, NULL, &call);
+
+	/* With its descriptors closed, the application cannot read the events either. */
+	if (err == EBADF) {
+		call.num_in_fds = 0;
+		err = umbra_command(ctx, NULL, &call);
+		reply = (struct cmd_destroyed){ 0 };
+	}
+	if (err == EBUSY || err == EINVAL)
+		return umbra_refuse(err, "%s: %s", verb, call.why);
+	if (events)
+		*events = err ? (struct cmd_destroyed){ 0 } : reply;
+	return 0;
+}
+
+static void unlock_mutex(void *mutex)
+{
+	pthread_mutex_unlock(mutex);
+}
+
+void umbra_await_acks(pthread_mutex_t *mutex, pthread_cond_t *cond, const uint32_t *completed,
+		      uint32_t reported)
+{
+	if (!reported)
+		return;
+	pthread_mutex_lock(mutex);
+	pthread_cleanup_push(unlock_mutex, mutex);
+	/* Some programs acknowledge too many. */
+	while ((int32_t)(reported - *completed) > 0)
+		pthread_cond_wait(cond, mutex);
+	pthread_cleanup_pop(true);
+}
+
+static int get_descriptor(struct node *node, uint32_t op, uint32_t id, int *fd)
+{
+	struct cmd_id cmd = { .id = id };
+	struct umbra_call call = {
+		.op = op,
+		.in = &cmd,
+		.in_len = sizeof(cmd),
+		.out_fds = fd,
+		.num_out_fds = 1,
+	};
+
+	return umbra_command(context_of(node), NULL, &call);
+}
+
+static int get_segment(struct node *node, uint32_t index, int *fd)
+{
+	return get_descriptor(node, CMD_GET_SEGMENT, index, fd);
+}
+
+static int get_memory(struct node *node, uint32_t client, int *fd)
+{
+	return get_descriptor(node, CMD_GET_MEMORY, client, fd);
+}
+
+static int is_stopped(struct node *node, uint32_t lane, bool *stopped)
+{
+	struct cmd_id cmd = { .id = lane };
+	uint32_t answer;
+	int err = umbra_create_object(context_of(node), NULL, CMD_IS_STOPPED, &cmd, sizeof(cmd),
+				      &answer);
+
+	*stopped = answer;
+	return err;
+}
+
+static void notify(struct node *node, enum umbra_notice kind, uint32_t id, uint32_t arg)
+{
+	struct cmd_notice cmd = { .kind = kind, .id = id, .arg = arg };
+
+	umbra_ctrl_notify(context_of(node)->socket, CMD_NOTICE, &cmd, sizeof(cmd));
+}
+
+/* A process in a new PID namespace may still see the old one's /proc. */
+static bool proc_shows_our_numbers(void)
+{
+	char link[64], ours[64];
+	ssize_t len = readlink("/proc/thread-self", link, sizeof(link) - 1);
+
+	snprintf(ours, sizeof(ours), "%d/task/%ld", getpid(), syscall(SYS_gettid));
+	link[len > 0 ? len : 0] = '\0';
+	return !strcmp(link, ours);
+}
+
+static int open_self(int *fds, unsigned int *count, struct umbra_call *call)
+{
+	static const struct {
+		const char *path;
+		int flags;
+	} files[] = {
+		[OPEN_FD_MEMORY] = { "/proc/self/mem", O_RDWR },
+		[OPEN_FD_TASKS] = { "/proc/self/task", O_RDONLY | O_DIRECTORY },
+	};
+
+	for (*count = 0; *count < ARRAY_SIZE(files); ++*count) {
+		fds[*count] = syscall(SYS_openat, AT_FDCWD, files[*count].path,
+				      files[*count].flags | O_CLOEXEC);
+		if (fds[*count] < 0) {
+			int err = errno;
+
+			snprintf(call->why, sizeof(call->why),
+				 "cannot open %s; /proc must be mounted, and a process that has "
+				 "changed its user needs prctl(PR_SET_DUMPABLE, 1)",
+				 files[*count].path);
+			return err;
+		}
+	}
+	fds[OPEN_FD_PROCESS] = syscall(SYS_pidfd_open, getpid(), 0);
+	*count += fds[OPEN_FD_PROCESS] >= 0;
+	return 0;
+}
+
+static int introduce(struct umbra_context *ctx, struct umbra_call *call, int *fabric_fd)
+{
+	struct cmd_open cmd = {
+		.pid_namespace = ctx->node->pid_namespace,
+		.guard = ctx->guard,
+		.pid = ctx->node->pid,
+		.tasks_match = proc_shows_our_numbers(),
+	};
+	struct cmd_id reply = { 0 };
+	int fds[OPEN_FDS];
+	struct stat st;
+	int err;
+
+	if (fstat(ctx->verbs.context.async_fd, &st))
+		return errno;
+	cmd.async_inode = st.st_ino;
+	memcpy(cmd.name, program_invocation_short_name,
+	       strnlen(program_invocation_short_name, sizeof(cmd.name)));
+
+	*call = (struct umbra_call){
+		.op = CMD_OPEN,
+		.in = &cmd,
+		.in_len = sizeof(cmd),
+		.in_fds = fds,
+		.out = &reply,
+		.out_len = sizeof(reply),
+		.out_fds = fabric_fd,
+		.num_out_fds = 1,
+	};
+	err = open_self(fds, &call->num_in_fds, call);
+	if (!err)
+		err = umbra_command(ctx, NULL, call);
+	for (unsigned int i = 0; i < call->num_in_fds; i++)
+		sys_close(fds[i]);
+	ctx->node->id = reply.id;
+	return err;
+}
+
+static int join_fabric(struct umbra_context *ctx, char *why, size_t why_len)
+{
+	static const struct node_ops ops = { get_segment, get_memory, is_stopped, notify };
+	struct umbra_call call = { 0 };
+	int err, fd = -1;
+
+	err = introduce(ctx, &call, &fd);
+	if (err) {
+		snprintf(why, why_len, "%s", call.why);
+		return err;
+	}
+	snprintf(why, why_len, "cannot take a place in the fabric's shared memory");
+	err = node_init(ctx->node, &ops, fd);
+	sys_close(fd);
+	return err ? err : lane_reserve(ctx->node);
+}
+
+static void release(struct umbra_context *ctx)
+{
+	if (!umbra_is_inherited(ctx))
+		memory_unmap_guard(ctx->guard);
+	if (ctx->socket >= 0)
+		sys_close(ctx->socket);
+	node_cleanup(ctx->node);
+	free(container_of(ctx->node, struct context_node, node));
+}
+
+int umbra_attach(struct umbra_context *ctx)
+{
+	struct context_node *holder = calloc(1, sizeof(*holder));
+	char why[512];
+	int err;
+
+	if (!holder)
+		return umbra_refuse(ENOMEM, "ibv_open_device: out of memory");
+	holder->ctx = ctx;
+	ctx->node = &holder->node;
+	ctx->socket = -1;
+	ctx->guard = memory_map_guard();
+	node_identify(ctx->node);
+	pthread_mutex_init(&ctx->call_lock, NULL);
+
+	err = umbra_ctrl_connect(UMBRA_ROLE_CONTEXT, &ctx->socket, why, sizeof(why));
+	if (!err)
+		err = umbra_ctrl_connect(UMBRA_ROLE_EVENTS, &ctx->verbs.context.async_fd, why,
+					 sizeof(why));
+	if (!err)
+		err = join_fabric(ctx, why, sizeof(why));
+	if (err) {
+		umbra_log(UMBRA_LOG_ERROR, "ibv_open_device: %s (%s)", why, strerror(err));
+		release(ctx);
+	}
+	return err;
+}
+
+void umbra_detach(struct umbra_context *ctx)
+{
+	struct umbra_call call = { .op = CMD_CLOSE };
+
+	/* That revokes every key, and the application may now free the memory behind them. */
+	if (!umbra_command(ctx, NULL, &call))
+		lane_quiesce(ctx->node, ctx->node->id);
+	release(ctx);
+}

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: MIT
+/* The receiver's half of a small send: from the completion ring to the posted buffers. */
+#include <string.h>
+
+#include "device/key.h"
+#include "verbs/cq.h"
+#include "verbs/qp.h"
+
+bool umbra_cq_deliver(struct umbra_cq *cq, struct umbra_qp *qp, const struct cqe *cqe,
+		      uint32_t cq_pos)
+{
+	const char *data = cq_ring_buffer(&cq->reader.ring, cq_pos, cqe->place, cqe->byte_len);
+	struct recv_wqe *wqe = umbra_wq_entry(&qp->rq, cqe->pos);
+	const struct wqe_sge *sges = (const struct wqe_sge *)(wqe + 1);
+	uint32_t count = min_u64(load_relaxed(&wqe->count), qp->rq.max_sge);
+	uint32_t left = cqe->byte_len;
+
+	for (uint32_t i = 0; data && i < count && left; i++) {
+		struct key_use use = {
+			.key = sges[i].lkey,
+			.pd = qp->pd->id,
+			.access = IBV_ACCESS_LOCAL_WRITE,
+			.length = min_u64(sges[i].length, left),
+			.iova = sges[i].addr,
+		};
+		void *buf;
+
+		if (!use.length)
+			continue;
+		buf = key_staged_target(cq->ctx->node, &use);
+		if (unlikely(!buf))
+			break;
+		memcpy(buf, data, use.length);
+		data += use.length;
+		left -= use.length;
+	}
+	return !left;
+}
+
+static bool deliver_early(struct shm_cqe *slot, uint32_t pos, void *arg)
+{
+	struct umbra_cq *cq = arg;
+	struct cqe cqe = slot->body;
+	struct umbra_qp *qp;
+
+	if (cqe.kind != CQE_RECV || cqe.place == CQE_DELIVERED)
+		return true;
+	qp = umbra_find_qp(cq->ctx, cqe.qpn);
+	if (qp && qp->rq.cq == cq && shadow_holds(&qp->rq.shadow, cqe.pos) &&
+	    umbra_cq_deliver(cq, qp, &cqe, pos))
+		slot->body.place = CQE_DELIVERED;
+	return true;
+}
+
+void umbra_cq_deliver_staged(struct umbra_cq *cq)
+{
+	cq_reader_sweep(&cq->reader, deliver_early, cq);
+}
+
+void umbra_deliver_all_staged(struct umbra_context *ctx)
+{
+	struct umbra_cq *cq;
+
+	pthread_mutex_lock(&ctx->lock);
+	LIST_FOREACH (cq, &ctx->cqs, link) {
+		spin_lock(&cq->lock);
+		umbra_cq_deliver_staged(cq);
+		spin_unlock(&cq->lock);
+	}
+	pthread_mutex_unlock(&ctx->lock);
+}

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: MIT
+/* Running send queues from the application's threads. */
+#include <limits.h>
+
+#include "device/engine.h"
+#include "verbs/qp.h"
+
+static void unlist(struct umbra_context *ctx, struct umbra_qp *qp)
+{
+	TAILQ_REMOVE(&ctx->waiting, qp, waiting_link);
+	store_relaxed(&qp->waiting, false);
+	ctx->num_waiting--;
+}
+
+static void enlist(struct umbra_context *ctx, struct umbra_qp *qp)
+{
+	TAILQ_INSERT_TAIL(&ctx->waiting, qp, waiting_link);
+	store_relaxed(&qp->waiting, true);
+	ctx->num_waiting++;
+}
+
+/* The application may never call again, so the daemon keeps time for every waiting request. */
+static void ask_for_backstop(struct umbra_qp *qp)
+{
+	struct node *node = qp->ctx->node;
+
+	if (!qp->shm->sq.watched && !atomic_exchange(&qp->shm->sq.watched, 1))
+		node->ops->notify(node, NOTICE_QP_WAITING, qp->qpn, 0);
+}
+
+void umbra_qp_run(struct umbra_qp *qp)
+{
+	struct umbra_context *ctx = qp->ctx;
+	enum engine_result result = engine_run(ctx->node, qp->shm, UINT_MAX);
+
+	if (likely(result == ENGINE_IDLE || result == ENGINE_BUSY))
+		return;
+	ask_for_backstop(qp);
+	if (load_relaxed(&qp->waiting))
+		return;
+	spin_lock(&ctx->waiting_lock);
+	if (!qp->waiting)
+		enlist(ctx, qp);
+	spin_unlock(&ctx->waiting_lock);
+}
+
+void umbra_retry_waiting(struct umbra_context *ctx)
+{
+	struct umbra_qp *qp;
+
+	/* The lock keeps the QP from being destroyed meanwhile. */
+	if (!spin_trylock(&ctx->waiting_lock))
+		return;
+	qp = TAILQ_FIRST(&ctx->waiting);
+	if (qp) {
+		unlist(ctx, qp);
+		if (engine_run(ctx->node, qp->shm, UINT_MAX) != ENGINE_IDLE) {
+			ask_for_backstop(qp);
+			enlist(ctx, qp);
+		}
+	}
+	spin_unlock(&ctx->waiting_lock);
+}
+
+void umbra_qp_stop_waiting(struct umbra_qp *qp)
+{
+	spin_lock(&qp->ctx->waiting_lock);
+	if (qp->waiting)
+		unlist(qp->ctx, qp);
+	spin_unlock(&qp->ctx->waiting_lock);
+}

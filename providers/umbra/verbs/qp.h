@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef UMBRA_VERBS_QP_H
+#define UMBRA_VERBS_QP_H
+
+#include "device/qp.h"
+#include "verbs/cq.h"
+#include "verbs/pd.h"
+#include "verbs/shadow.h"
+
+/* A send or a receive queue: the shared ring, and its shadow. */
+struct umbra_wq {
+	struct spinlock lock; /* among posters */
+	char *entries;
+	uint32_t stride;
+	uint32_t max_sge;
+	struct shadow_queue shadow;
+
+	struct umbra_qp *qp;
+	struct umbra_cq *cq;
+	/* Under the CQ's lock. */
+	LIST_ENTRY(umbra_wq) cq_link;
+	TAILQ_ENTRY(umbra_wq) flush_link;
+	bool flushing;
+	uint32_t flush_from; /* the CQ position at which its flush completions belong */
+};
+
+struct umbra_qp {
+	struct abi_qp abi;
+	struct umbra_context *ctx;
+	struct umbra_pd *pd;
+	struct shm_qp *shm;
+	uint32_t qpn;
+	uint32_t max_inline;
+	uint8_t forced_flags; /* added to every send's */
+	struct umbra_wq sq;
+	struct umbra_wq rq;
+
+	atomic_bool waiting; /* on the context's list; changes under that list's lock */
+	TAILQ_ENTRY(umbra_qp) waiting_link;
+
+	pthread_mutex_t lock; /* for changes of state; taken before the queues' and the CQs' locks */
+	struct ibv_qp_attr attr; /* as last set */
+};
+
+static inline struct umbra_qp *to_umbra_qp(struct ibv_qp *qp)
+{
+	return container_of(qp, struct umbra_qp, abi.ex.qp_base);
+}
+
+static inline struct ibv_qp *to_ibv_qp(struct umbra_qp *qp)
+{
+	return &qp->abi.ex.qp_base;
+}
+
+static inline void *umbra_wq_entry(struct umbra_wq *wq, uint32_t pos)
+{
+	return wq->entries + (size_t)(pos & wq->shadow.mask) * wq->stride;
+}
+
+/* The result lives while the caller holds the lock of one of its CQs. */
+static inline struct umbra_qp *umbra_find_qp(struct umbra_context *ctx, uint32_t qpn)
+{
+	uint32_t slot = shm_slot_of(qpn, ctx->node->seed);
+	struct umbra_qp *_Atomic *chunk = load_acquire(&ctx->qps[slot / SHM_CHUNK_ENTRIES]);
+	struct umbra_qp *qp = chunk ? load_acquire(&chunk[slot % SHM_CHUNK_ENTRIES]) : NULL;
+
+	return qp && qp->qpn == qpn ? qp : NULL;
+}
+
+/* Empties the queues, drops their completions and leaves nothing at work on them. */
+void umbra_qp_reset(struct umbra_qp *qp);
+
+/* Checks a call to ibv_modify_qp() for a QP in state @from. */
+int umbra_qp_check_attrs(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int mask,
+			 enum ibv_qp_state from, enum ibv_qp_state to);
+
+void umbra_qp_explain_event(struct umbra_qp *qp, enum ibv_event_type event);
+
+/* The doorbell: runs the send queue, and sees to it that whatever must wait is retried. */
+void umbra_qp_run(struct umbra_qp *qp);
+
+/* Retries one of the context's waiting send queues. */
+void umbra_retry_waiting(struct umbra_context *ctx);
+void umbra_qp_stop_waiting(struct umbra_qp *qp);
+
+/* Has the requests of a QP in error flushed. */
+void umbra_qp_mark_flush(struct umbra_qp *qp);
+
+#endif

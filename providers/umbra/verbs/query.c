@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: MIT
+/* What the device and its port say about themselves. */
+#include <endian.h>
+#include <errno.h>
+#include <string.h>
+
+#include "verbs/context.h"
+#include "verbs/verbs.h"
+
+#define PHYS_STATE_LINK_UP 5
+
+static struct ibv_device_attr device_attr(struct umbra_context *ctx)
+{
+	return (struct ibv_device_attr){
+		.fw_ver = UMBRA_VERSION,
+		.node_guid = htobe64(ctx->node->fabric->node_guid),
+		.sys_image_guid = htobe64(ctx->node->fabric->node_guid),
+		.max_mr_size = UMBRA_MAX_MR_SIZE,
+		.page_size_cap = ~(uint64_t)0xfff,
+		.vendor_id = UMBRA_VENDOR_ID,
+		.vendor_part_id = UMBRA_PART_ID,
+		.max_qp = UMBRA_MAX_QP,
+		.max_qp_wr = UMBRA_MAX_WR,
+		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+				    IBV_DEVICE_RC_RNR_NAK_GEN,
+		.max_sge = UMBRA_MAX_SGE,
+		.max_sge_rd = UMBRA_MAX_SGE,
+		.max_cq = UMBRA_MAX_CQ,
+		.max_cqe = UMBRA_MAX_CQE,
+		.max_mr = UMBRA_MAX_MR,
+		.max_pd = UMBRA_MAX_PD,
+		.max_qp_rd_atom = UMBRA_MAX_RD_ATOMIC,
+		.max_res_rd_atom = UMBRA_MAX_RD_ATOMIC * UMBRA_MAX_QP,
+		.max_qp_init_rd_atom = UMBRA_MAX_RD_ATOMIC,
+		.atomic_cap = IBV_ATOMIC_HCA,
+		.max_pkeys = 1,
+		.local_ca_ack_delay = 15,
+		.phys_port_cnt = 1,
+	};
+}
+
+int umbra_query_device_ex(struct ibv_context *context,
+			  const struct ibv_query_device_ex_input *input,
+			  struct ibv_device_attr_ex *attr, size_t attr_size)
+{
+	struct ibv_device_attr_ex all = {
+		.orig_attr = device_attr(to_umbra_context(context)),
+		.phys_port_cnt_ex = 1,
+	};
+
+	if (input && input->comp_mask)
+		return umbra_refuse(EINVAL, "ibv_query_device_ex: comp_mask %#x is unknown",
+				    input->comp_mask);
+	all.device_cap_flags_ex = all.orig_attr.device_cap_flags;
+	memset(attr, 0, attr_size);
+	memcpy(attr, &all, min_u64(attr_size, sizeof(all)));
+	return 0;
+}
+
+int umbra_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr)
+{
+	if (port != UMBRA_PORT)
+		return umbra_refuse(EINVAL, "ibv_query_port: there is no port %u, only port %u",
+				    port, UMBRA_PORT);
+	*attr = (struct ibv_port_attr){
+		.state = IBV_PORT_ACTIVE,
+		.max_mtu = IBV_MTU_4096,
+		.active_mtu = IBV_MTU_4096,
+		.gid_tbl_len = UMBRA_GID_TABLE_LEN,
+		.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
+		.max_msg_sz = UMBRA_MAX_MESSAGE,
+		.pkey_tbl_len = 1,
+		.max_vl_num = 1,
+		.active_width = UMBRA_PORT_WIDTH,
+		.active_speed = UMBRA_PORT_SPEED,
+		.phys_state = PHYS_STATE_LINK_UP,
+		.link_layer = IBV_LINK_LAYER_ETHERNET,
+		.flags = IBV_QPF_GRH_REQUIRED,
+	};
+	return 0;
+}
