@@ -3,13 +3,13 @@ pkg_check_modules(JSONC REQUIRED IMPORTED_TARGET GLOBAL json-c)
 pkg_check_modules(NLROUTE REQUIRED IMPORTED_TARGET GLOBAL libnl-route-3.0)
 
 # All of the daemon but main(), so that tests can link it too.
-add_library(umbrad-core STATIC conn.c events.c life.c loop.c netdev.c sysfs.c tool.c)
-target_link_libraries(umbrad-core PUBLIC umbra-common PkgConfig::JSONC PkgConfig::NLROUTE)
+add_library(umbrad-core STATIC
+  client.c commands.c conn.c cq.c device.c events.c heap.c life.c loop.c netdev.c object.c qp.c
+  reclaim.c show.c sysfs.c tool.c)
+target_link_libraries(umbrad-core PUBLIC umbra-device PkgConfig::JSONC PkgConfig::NLROUTE)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/device.c)
-  add_executable(umbrad main.c)
-  target_link_libraries(umbrad PRIVATE umbrad-core)
-  set_target_properties(umbrad PROPERTIES
-    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBEXECDIR}/umbra)
-  install(TARGETS umbrad RUNTIME DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/umbra)
-endif()
+add_executable(umbrad main.c)
+target_link_libraries(umbrad PRIVATE umbrad-core)
+set_target_properties(umbrad PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBEXECDIR}/umbra)
+install(TARGETS umbrad RUNTIME DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/umbra)

@@ -134,9 +134,9 @@ static void purge_events(struct request *req, struct object *object, struct cmd_
 	struct cq *cq = object->table == SHM_CQ ? cq_find(object->id) : NULL;
 
 	if (object->async_events)
-		reply->async_events = object->async_events - events_purge(object->owner->async,
-									  in_fd(req, 0),
-									  object->cookie);
+		reply->async_events =
+			object->async_events -
+			events_purge(object->owner->async, in_fd(req, 0), object->cookie);
 	if (cq && cq->comp_events)
 		reply->comp_events =
 			cq->comp_events - events_purge(cq->channel, in_fd(req, 1), object->cookie);

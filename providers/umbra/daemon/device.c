@@ -76,6 +76,6 @@ void device_set_gids(const uint8_t gids[UMBRA_GID_TABLE_LEN][16])
 		gid_store(&node.fabric->gids[i], gid);
 	}
 	if (changed)
-		TAILQ_FOREACH (client, &clients, link)
+		TAILQ_FOREACH(client, &clients, link)
 			client_raise(client, UMBRA_PORT, IBV_EVENT_GID_CHANGE);
 }

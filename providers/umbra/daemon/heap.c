@@ -70,8 +70,8 @@ static int carve(struct heap_block *block)
 	uint64_t offset = align_up(heap.used, min_u64(size, heap.page_size));
 
 	if (offset + size > heap.size) {
-		unsigned int order = min_u64(MIN_SEGMENT_ORDER + heap.num_segments - 1,
-					     MAX_SEGMENT_ORDER);
+		unsigned int order =
+			min_u64(MIN_SEGMENT_ORDER + heap.num_segments - 1, MAX_SEGMENT_ORDER);
 		int err = add_segment(max_u64(UINT64_C(1) << order, size));
 
 		if (err)

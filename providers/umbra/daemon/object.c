@@ -129,13 +129,14 @@ void *object_create(struct request *req, enum shm_table table, size_t size)
 	}
 	if (tables[table].live >= tables[table].limit) {
 		errno = request_refuse(req, ENOMEM, "the device has its limit of %u of them",
-			       tables[table].limit);
+				       tables[table].limit);
 		return NULL;
 	}
 	object = calloc(1, size);
 	if (!object || !take_slot(table, object)) {
 		free(object);
-		errno = request_refuse(req, ENOMEM, "the daemon has no memory for a %s", tables[table].name);
+		errno = request_refuse(req, ENOMEM, "the daemon has no memory for a %s",
+				       tables[table].name);
 		return NULL;
 	}
 	object->table = table;
@@ -171,8 +172,8 @@ void object_destroy(struct object *object)
 struct object *object_find(enum shm_table table, uint32_t id)
 {
 	uint32_t slot = shm_slot_of(id, device_node->seed);
-	struct object *object = slot < tables[table].num_slots ? tables[table].slots[slot].object :
-								 NULL;
+	struct object *object =
+		slot < tables[table].num_slots ? tables[table].slots[slot].object : NULL;
 
 	return object && object->id == id ? object : NULL;
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
 
-#include "daemon/queues.h"
 #include "daemon/client.h"
+#include "daemon/queues.h"
 #include "device/engine.h"
 #include "device/lane.h"
 #include "device/names.h"
@@ -14,7 +14,11 @@
 #define LOOK_IN_NS 2000000
 #define STEPS_PER_TURN 16
 
-enum { USES_PD, USES_SEND_CQ, USES_RECV_CQ };
+enum {
+	USES_PD,
+	USES_SEND_CQ,
+	USES_RECV_CQ
+};
 
 static uint64_t next_retry(struct shm_qp *shm, uint64_t now)
 {

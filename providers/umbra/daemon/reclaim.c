@@ -44,7 +44,8 @@ static bool steps_have_ended(void)
 	for (; state.num_steps; state.num_steps--) {
 		uint32_t last = state.num_steps - 1;
 
-		if (device_node->fabric->lanes[state.steps[last].lane].step == state.steps[last].step)
+		if (device_node->fabric->lanes[state.steps[last].lane].step ==
+		    state.steps[last].step)
 			return false;
 	}
 	return true;

@@ -43,8 +43,8 @@ static void show_objects(struct json_object *rows, enum shm_table table,
 	struct client *client;
 	struct object *object;
 
-	TAILQ_FOREACH (client, &clients, link) {
-		TAILQ_FOREACH (object, &client->objects[table], link) {
+	TAILQ_FOREACH(client, &clients, link) {
+		TAILQ_FOREACH(object, &client->objects[table], link) {
 			struct json_object *row = json_object_new_object();
 
 			if (row && describe(row, object))
@@ -143,7 +143,7 @@ static uint32_t count_objects(struct client *client, enum shm_table table)
 	struct object *object;
 	uint32_t count = 0;
 
-	TAILQ_FOREACH (object, &client->objects[table], link)
+	TAILQ_FOREACH(object, &client->objects[table], link)
 		count += table != SHM_KEY || key_is_valid(object);
 	return count;
 }
@@ -152,7 +152,7 @@ void device_show_clients(struct json_object *rows)
 {
 	struct client *client;
 
-	TAILQ_FOREACH (client, &clients, link) {
+	TAILQ_FOREACH(client, &clients, link) {
 		struct json_object *row = json_object_new_object();
 
 		if (!row)

@@ -22,7 +22,8 @@ static _Atomic uint64_t *lock_for(struct node *node, uint64_t addr)
 
 static bool holder_is_stuck(struct node *node, uint64_t word)
 {
-	struct shm_lane *lane = &node->fabric->lanes[((word & LOCK_HOLDER_MASK) - 1) % SHM_MAX_LANES];
+	struct shm_lane *lane =
+		&node->fabric->lanes[((word & LOCK_HOLDER_MASK) - 1) % SHM_MAX_LANES];
 
 	return !shm_client_alive(node->fabric, word >> 32) || lane_is_stopped(node, lane);
 }

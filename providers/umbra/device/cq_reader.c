@@ -6,8 +6,7 @@
 /* A producer that holds a slot for longer is not running. */
 #define CLAIM_PATIENCE_NS 50000
 
-void cq_reader_init(struct cq_reader *reader, const struct cq_ring *ring,
-		    struct shm_fabric *fabric)
+void cq_reader_init(struct cq_reader *reader, const struct cq_ring *ring, struct shm_fabric *fabric)
 {
 	*reader = (struct cq_reader){ .ring = *ring, .fabric = fabric, .head = ring->shm->head };
 }

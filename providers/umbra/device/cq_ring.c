@@ -19,7 +19,7 @@ static const struct {
 } places[CQE_PLACES] = {
 	[CQE_INLINE] = { CQE_INLINE_MAX, 0, 0 },
 	[CQE_STAGED_SMALL] = { SMALL_BYTES, SMALL_BUFFERS, 0 },
-	[CQE_STAGED_MEDIUM] = { MEDIUM_BYTES, MEDIUM_BUFFERS, SMALL_BYTES * SMALL_BUFFERS },
+	[CQE_STAGED_MEDIUM] = { MEDIUM_BYTES, MEDIUM_BUFFERS, SMALL_BYTES *SMALL_BUFFERS },
 };
 
 /* Slots beyond the limit: half are for markers, and half make up for void slots. */

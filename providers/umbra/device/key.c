@@ -44,8 +44,8 @@ static bool covers(const struct key_view *view, const struct key_use *use)
 
 static bool permits(const struct key_view *view, uint64_t state, const struct key_use *use)
 {
-	return key_of(state) == use->key && view->pd == use->pd &&
-	       !(use->access & ~view->access) && covers(view, use);
+	return key_of(state) == use->key && view->pd == use->pd && !(use->access & ~view->access) &&
+	       covers(view, use);
 }
 
 bool key_resolve(struct node *node, const struct key_use *use, struct span *span)
@@ -142,8 +142,8 @@ void *key_staged_target(struct node *node, const struct key_use *use)
 
 void key_publish(struct shm_key *entry, uint32_t key, const struct key_view *view)
 {
-	uint32_t version = ((uint32_t)load_relaxed(&entry->state) + KEY_VERSION_ONE) &
-			   KEY_VERSION_MASK;
+	uint32_t version =
+		((uint32_t)load_relaxed(&entry->state) + KEY_VERSION_ONE) & KEY_VERSION_MASK;
 
 	/* Releases, so that a reader who sees a new field also sees that the old state is gone. */
 	store_release(&entry->iova, view->iova);

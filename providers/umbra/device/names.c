@@ -7,7 +7,10 @@
 #include "device/util.h"
 
 #define NAME(prefix, name) [prefix##name] = #name
-#define FLAG(prefix, name) { prefix##name, #name }
+#define FLAG(prefix, name)          \
+	{                           \
+		prefix##name, #name \
+	}
 
 struct flag_name {
 	uint32_t flag;

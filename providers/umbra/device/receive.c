@@ -26,8 +26,8 @@ enum outcome receive_find(struct responder *r)
 
 	r->pos = responder_next(r->word);
 	if (!receive_is_posted(r))
-		return step_wait(r->step, STEP_NO_RECEIVE, "the peer, QP %#x, has posted no receive",
-				 r->msg->to_qpn);
+		return step_wait(r->step, STEP_NO_RECEIVE,
+				 "the peer, QP %#x, has posted no receive", r->msg->to_qpn);
 
 	wqe = wq_entry(r->step->node, &r->qp->recv_wq, r->pos, sizeof(*wqe), &room);
 	if (unlikely(!wqe))
@@ -136,8 +136,8 @@ static bool stage(struct responder *r, const struct sgl *buffers, enum cqe_place
 	/* The reader is spinning on the slot's line: have everything ready before taking it. */
 	if (place == CQE_INLINE) {
 		result = sgl_read(r->step, &msg->local, 0, cqe.data, msg->length);
-		*outcome = result ? request_copy_failed(r->step, result) :
-				    push(r, &cq, &cqe, buffers);
+		*outcome =
+			result ? request_copy_failed(r->step, result) : push(r, &cq, &cqe, buffers);
 		return true;
 	}
 

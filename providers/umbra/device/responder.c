@@ -10,7 +10,7 @@
 #include "device/gid.h"
 #include "device/names.h"
 
-#define NO_EVENT ((enum ibv_event_type)-1)
+#define NO_EVENT ((enum ibv_event_type) - 1)
 
 /* After the InfiniBand specification's classes of responder errors. */
 static const struct {

@@ -107,11 +107,11 @@ enum copy_result sgl_copy(struct step *step, const struct sgl *to, const struct 
 			count = min_u64(count, len - last_word_len(target.addr, len));
 
 		if (gather)
-			result = bounce(step, &target, from, offset, count,
-					ordered && count == len);
+			result =
+				bounce(step, &target, from, offset, count, ordered && count == len);
 		else
-			result = memory_copy(step, &target, &source, count,
-					     ordered && count == len);
+			result =
+				memory_copy(step, &target, &source, count, ordered && count == len);
 		if (result)
 			return result;
 		offset += count;

@@ -105,7 +105,12 @@ struct shm_iovec {
 	_Atomic uint64_t len;
 };
 
-enum { LANE_IOV_GUARD, LANE_IOV_BODY, LANE_IOV_TAIL, LANE_IOVS };
+enum {
+	LANE_IOV_GUARD,
+	LANE_IOV_BODY,
+	LANE_IOV_TAIL,
+	LANE_IOVS
+};
 
 /* Where a thread in the engine says what it is doing: see lane.h. */
 struct shm_lane {

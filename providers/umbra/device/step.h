@@ -23,7 +23,12 @@ struct guard {
 	uint64_t value;
 };
 
-enum { GUARD_REQUESTER, GUARD_RESPONDER, GUARD_ATOMIC_LOCK, GUARDS };
+enum {
+	GUARD_REQUESTER,
+	GUARD_RESPONDER,
+	GUARD_ATOMIC_LOCK,
+	GUARDS
+};
 
 struct step {
 	struct node *node;

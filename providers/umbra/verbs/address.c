@@ -18,9 +18,10 @@ int umbra_check_address(struct umbra_context *ctx, const char *verb, const struc
 				    "ah_attr.grh (often the option -g 0 or -x 0)",
 				    verb);
 	if (index >= UMBRA_GID_TABLE_LEN || gid_is_zero(gid_load(&ctx->node->fabric->gids[index])))
-		return umbra_refuse(index >= UMBRA_GID_TABLE_LEN ? EINVAL : ENODATA,
-				    "%s: ah_attr.grh.sgid_index is %u, and the port has no such GID",
-				    verb, index);
+		return umbra_refuse(
+			index >= UMBRA_GID_TABLE_LEN ? EINVAL : ENODATA,
+			"%s: ah_attr.grh.sgid_index is %u, and the port has no such GID", verb,
+			index);
 	if (gid_is_zero(attr->grh.dgid))
 		return umbra_refuse(EINVAL, "%s: ah_attr.grh.dgid is zero", verb);
 	return 0;

@@ -23,8 +23,8 @@ static struct umbra_context *context_of(struct node *node)
 
 int umbra_refuse_inherited(const char *verb)
 {
-	return umbra_refuse(EPERM, "%s: the context was opened before fork(); open the device again",
-			    verb);
+	return umbra_refuse(
+		EPERM, "%s: the context was opened before fork(); open the device again", verb);
 }
 
 int umbra_command(struct umbra_context *ctx, const char *verb, struct umbra_call *call)

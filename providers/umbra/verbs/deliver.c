@@ -62,7 +62,7 @@ void umbra_deliver_all_staged(struct umbra_context *ctx)
 	struct umbra_cq *cq;
 
 	pthread_mutex_lock(&ctx->lock);
-	LIST_FOREACH (cq, &ctx->cqs, link) {
+	LIST_FOREACH(cq, &ctx->cqs, link) {
 		spin_lock(&cq->lock);
 		umbra_cq_deliver_staged(cq);
 		spin_unlock(&cq->lock);

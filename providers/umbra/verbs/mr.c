@@ -10,8 +10,8 @@
 #include "verbs/verbs.h"
 
 #define ACCESS_NEEDING_WRITE (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
-#define ACCESS_KNOWN                                                                   \
-	(IBV_ACCESS_LOCAL_WRITE | ACCESS_NEEDING_WRITE | IBV_ACCESS_REMOTE_READ |      \
+#define ACCESS_KNOWN                                                              \
+	(IBV_ACCESS_LOCAL_WRITE | ACCESS_NEEDING_WRITE | IBV_ACCESS_REMOTE_READ | \
 	 IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB)
 
 struct umbra_mr {

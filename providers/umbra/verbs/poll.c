@@ -42,7 +42,8 @@ static bool complete_recv(struct umbra_cq *cq, struct umbra_qp *qp, const struct
 		.src_qp = cqe->source,
 		.wc_flags = cqe->wc_flags,
 	};
-	if (cqe->place != CQE_DELIVERED && unlikely(!umbra_cq_deliver(cq, qp, cqe, cq->reader.head))) {
+	if (cqe->place != CQE_DELIVERED &&
+	    unlikely(!umbra_cq_deliver(cq, qp, cqe, cq->reader.head))) {
 		wc->status = IBV_WC_LOC_PROT_ERR;
 		umbra_log(UMBRA_LOG_WARN, "QP %#x: a receive's entry in shared memory is damaged",
 			  qp->qpn);
@@ -85,7 +86,8 @@ static bool poll_one(struct umbra_cq *cq, struct ibv_wc *wc)
 		if (!slot)
 			return false;
 		cqe = slot->body;
-		atomic_signal_fence(memory_order_seq_cst); /* the copy is checked, not a second fetch */
+		atomic_signal_fence(
+			memory_order_seq_cst); /* the copy is checked, not a second fetch */
 		produced = consume(cq, &cqe, wc);
 		cq_reader_pop(&cq->reader, cqe.kind);
 		if (likely(produced))

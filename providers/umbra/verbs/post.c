@@ -13,10 +13,11 @@ static_assert(sizeof(struct wqe_sge) == sizeof(struct ibv_sge), "entries are cop
 static int check_room(struct umbra_wq *wq, const char *verb, uint32_t pos, int num_sge)
 {
 	if (unlikely(!shadow_has_room(&wq->shadow, pos)))
-		return umbra_refuse(ENOMEM,
-				    "%s: the queue of QP %#x is full with %u requests; only polling "
-				    "a completion frees its request and those before it",
-				    verb, wq->qp->qpn, wq->shadow.capacity);
+		return umbra_refuse(
+			ENOMEM,
+			"%s: the queue of QP %#x is full with %u requests; only polling "
+			"a completion frees its request and those before it",
+			verb, wq->qp->qpn, wq->shadow.capacity);
 	if (unlikely((uint32_t)num_sge > wq->max_sge))
 		return umbra_refuse(EINVAL, "%s: num_sge is %d, and QP %#x takes up to %u", verb,
 				    num_sge, wq->qp->qpn, wq->max_sge);

@@ -43,7 +43,8 @@ static int init_wq(struct umbra_qp *qp, struct umbra_wq *wq, struct shm_wq *shm,
 	wq->stride = stride;
 	if (!max_wr)
 		return 0;
-	wq->entries = node_at(qp->ctx->node, shm->entries, (uint64_t)(wq->shadow.mask + 1) * stride);
+	wq->entries =
+		node_at(qp->ctx->node, shm->entries, (uint64_t)(wq->shadow.mask + 1) * stride);
 	return wq->entries ? 0 : ENOMEM;
 }
 

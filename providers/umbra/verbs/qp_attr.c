@@ -49,8 +49,8 @@ static int check_mask(struct umbra_qp *qp, int mask, enum ibv_qp_state from, enu
 	int missing, extra;
 
 	if (!rule)
-		return umbra_refuse(EINVAL, "ibv_modify_qp: QP %#x cannot go from %s to %s", qp->qpn,
-				    qp_state_name(from), qp_state_name(to));
+		return umbra_refuse(EINVAL, "ibv_modify_qp: QP %#x cannot go from %s to %s",
+				    qp->qpn, qp_state_name(from), qp_state_name(to));
 	missing = rule->required & ~mask;
 	extra = mask & ~(rule->required | rule->optional | IBV_QP_STATE);
 	if (missing || extra)
@@ -89,10 +89,11 @@ static int check_ranges(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int
 	for (unsigned int i = 0; i < ARRAY_SIZE(ranges); i++)
 		if (mask & ranges[i].bit &&
 		    (ranges[i].value < ranges[i].least || ranges[i].value > ranges[i].most))
-			return umbra_refuse(EINVAL,
-					    "ibv_modify_qp: QP %#x: %s (%s) is %u, and must be %u to %u",
-					    qp->qpn, ranges[i].name, qp_attr_text(ranges[i].bit).text,
-					    ranges[i].value, ranges[i].least, ranges[i].most);
+			return umbra_refuse(
+				EINVAL,
+				"ibv_modify_qp: QP %#x: %s (%s) is %u, and must be %u to %u",
+				qp->qpn, ranges[i].name, qp_attr_text(ranges[i].bit).text,
+				ranges[i].value, ranges[i].least, ranges[i].most);
 	return 0;
 }
 
@@ -106,8 +107,9 @@ int umbra_qp_check_attrs(struct umbra_qp *qp, const struct ibv_qp_attr *attr, in
 	if (err)
 		return err;
 	if (mask & IBV_QP_CUR_STATE && attr->cur_qp_state != from)
-		return umbra_refuse(EINVAL, "ibv_modify_qp: QP %#x is in %s, but cur_qp_state is %s",
-				    qp->qpn, qp_state_name(from), qp_state_name(attr->cur_qp_state));
+		return umbra_refuse(
+			EINVAL, "ibv_modify_qp: QP %#x is in %s, but cur_qp_state is %s", qp->qpn,
+			qp_state_name(from), qp_state_name(attr->cur_qp_state));
 	if (mask & IBV_QP_ACCESS_FLAGS && attr->qp_access_flags & ~QP_ACCESS)
 		return umbra_refuse(EINVAL, "ibv_modify_qp: QP %#x: qp_access_flags cannot have %s",
 				    qp->qpn, access_text(attr->qp_access_flags & ~QP_ACCESS).text);

@@ -9,9 +9,9 @@
 #include "verbs/qp.h"
 #include "verbs/verbs.h"
 
-#define FIELD(bit, member)                                  \
-	{                                                   \
-		bit, offsetof(struct ibv_qp_attr, member),  \
+#define FIELD(bit, member)                                           \
+	{                                                            \
+		bit, offsetof(struct ibv_qp_attr, member),           \
 			sizeof(((struct ibv_qp_attr *)NULL)->member) \
 	}
 

@@ -46,7 +46,8 @@ bool umbra_range_is_accessible(void *addr, size_t length, bool write)
 	uintptr_t end = (uintptr_t)addr + length;
 
 	if (end - start <= POPULATE_MAX) {
-		if (!syscall(SYS_madvise, start, end - start, write ? POPULATE_WRITE : POPULATE_READ))
+		if (!syscall(SYS_madvise, start, end - start,
+			     write ? POPULATE_WRITE : POPULATE_READ))
 			return true;
 		/* EINVAL stands for a protection, but also for a kernel without the call. */
 		if (errno == EFAULT)
