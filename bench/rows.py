@@ -24,11 +24,15 @@ class Row:
     stream_size: int | None = None
 
     def figure(self, nanoseconds: float) -> float:
-        return self.stream_size / nanoseconds if self.stream_size else nanoseconds
+        if not self.stream_size:
+            return nanoseconds
+        return (self.stream_size if self.unit == "GB/s" else 1000) / nanoseconds
 
     @property
     def unit(self) -> str:
-        return "GB/s" if self.stream_size else "ns"
+        if not self.stream_size:
+            return "ns"
+        return "GB/s" if self.stream_size >= KIB else "Mmsg/s"
 
     def met_by(self, ratio: float) -> bool | None:
         if self.target is None:

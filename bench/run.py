@@ -79,17 +79,19 @@ def main() -> int:
         return 0
 
     cpus = (args.cpus[0], args.cpus[1]) if args.cpus else default_cpus()
+    load = os.getloadavg()[0]
     results = [report.Result(row) for row in rows]
     with tempfile.TemporaryDirectory(prefix="umbra-bench-") as scratch:
         run_rounds(results, Setup(args.build.resolve(), Path(scratch, "fabric"), cpus), args.rounds)
 
-    print(f"{report.machine()}; CPUs {cpus[0]} and {cpus[1]}; rounds: {args.rounds}\n")
+    print(f"{report.machine()}; CPUs {cpus[0]} and {cpus[1]}; rounds: {args.rounds}")
+    print(f"Load average at the start: {load:.2f}. Other work on these CPUs spoils the figures.\n")
     print(report.table(results))
     for result in results:
         if result.failures:
             print(f"{result.row.name}: {result.failures[0]!r}", file=sys.stderr)
     if args.json:
-        run = {"machine": report.machine(), "cpus": cpus, "rounds": args.rounds}
+        run = {"machine": report.machine(), "cpus": cpus, "rounds": args.rounds, "load": load}
         records = list(map(report.record, results))
         args.json.write_text(json.dumps({**run, "rows": records}, indent=1) + "\n")
     return int(any(result.failures for result in results))

@@ -42,6 +42,9 @@ class Verdicts(unittest.TestCase):
             ("x/4K", "4.00 GB/s", "given", "2.00 GB/s", "2.00", "2.00-2.00", ">= 1.25", "met"),
         )
 
+    def test_small_messages_are_counted_and_not_weighed(self) -> None:
+        self.assertEqual(cells_after(1, stream("x", 8, Given("50")))[:2], ("x/8", "20.0 Mmsg/s"))
+
     def test_a_failure_is_shown_and_discards_both_sides_of_its_round(self) -> None:
         row = Row("x", Given("99", "10"), Given("oops", "10"), target=1)
         self.assertEqual(
