@@ -2,6 +2,8 @@
 foreach(name usage run env fabric show demo)
   umbra_add_script_test(cli-${name} ${name}.sh)
 endforeach()
+# Its programs poll in pairs.
+set_tests_properties(cli-demo PROPERTIES PROCESSORS 2)
 
 set(cli ${PROJECT_SOURCE_DIR}/providers/umbra/cli)
 umbra_add_test(cli-text SOURCES text.c ${cli}/text.c)
