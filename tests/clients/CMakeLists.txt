@@ -22,8 +22,9 @@ foreach(setting plain pid_namespaces without_process_vm)
     add_pair_test(${setting} ib_atomic_${measure})
     foreach(operation send write read)
       add_pair_test(${setting} ib_${operation}_${measure})
-      # With -a, perftest calibrates its clock for each of 23 sizes, which takes five seconds.
-      if(setting STREQUAL plain)
+      # With -a, perftest calibrates its clock for each of 23 sizes, which takes up to twelve
+      # seconds. Other settings and sanitized builds run the default and the largest size.
+      if(setting STREQUAL plain AND NOT UMBRA_SANITIZE)
         add_pair_test(${setting} ib_${operation}_${measure} -a)
       else()
         add_pair_test(${setting} ib_${operation}_${measure} -s8388608)
