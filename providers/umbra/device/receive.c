@@ -85,13 +85,12 @@ static enum outcome push(struct responder *r, const struct cq_target *cq, const 
 
 	if (unlikely(cq->shm->overflowed ||
 		     cq_ring_claim(&cq->ring, r->step->node->id, CQE_INLINE, &claim))) {
-		enum outcome outcome = responder_refuse_for(
-			r, NAK_FATAL, "its CQ %#x has overflowed: it holds %u entries", cq->id,
-			cq->ring.shm->limit);
-
-		if (outcome == STEP_FAILED)
-			cq_overflow(r->step->node, cq);
-		return outcome;
+		if (!step_still_valid(r->step))
+			return STEP_AGAIN;
+		cq_overflow(r->step->node, cq);
+		return responder_refuse_for(r, NAK_FATAL,
+					    "its CQ %#x has overflowed: it holds %u entries",
+					    cq->id, cq->ring.shm->limit);
 	}
 	claim.slot->body = *cqe;
 	return publish(r, cq, &claim, staged_for);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "verbs/pd.h"
+#include "verbs/flush.h"
 #include "verbs/verbs.h"
 
 static int describe_channel(struct ibv_comp_channel *channel, struct cmd_create_cq *cmd)
@@ -121,7 +121,7 @@ int umbra_req_notify_cq(struct ibv_cq *ibcq, int solicited_only)
 
 	spin_lock(&cq->lock);
 	cq_arm(cq->target.shm, cq->reader.head, solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED_ANY);
-	flushing = !TAILQ_EMPTY(&cq->flushing);
+	flushing = umbra_flush_pending(cq) || cq->reader.ring.shm->markers;
 	spin_unlock(&cq->lock);
 
 	/* An adapter would still be writing those flush completions. */

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "device/lane.h"
 #include "device/names.h"
 #include "verbs/qp.h"
 #include "verbs/verbs.h"
@@ -134,6 +135,15 @@ static bool publish(struct umbra_wq *wq, _Atomic uint32_t *posted, uint32_t pos)
 	return true;
 }
 
+static void mark_flush(struct umbra_wq *wq)
+{
+	struct node *node = wq->qp->ctx->node;
+	struct shm_lane *lane = lane_enter(node);
+
+	cq_mark_flush(node, wq->cq->target.id, wq->qp->qpn);
+	lane_leave(lane);
+}
+
 int umbra_post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
 	struct umbra_qp *qp = to_umbra_qp(ibqp);
@@ -158,7 +168,7 @@ int umbra_post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr, struct ibv_send
 
 	if (likely(posted)) {
 		if (unlikely(qp_state(qp->shm->state) == IBV_QPS_ERR))
-			umbra_qp_mark_flush(qp);
+			mark_flush(&qp->sq);
 		else
 			umbra_qp_run(qp);
 	}
@@ -209,7 +219,7 @@ int umbra_post_recv(struct ibv_qp *ibqp, struct ibv_recv_wr *wr, struct ibv_recv
 	spin_unlock(&qp->rq.lock);
 
 	if (posted && unlikely(qp_state(qp->shm->state) == IBV_QPS_ERR))
-		umbra_qp_mark_flush(qp);
+		mark_flush(&qp->rq);
 	if (unlikely(err))
 		*bad_wr = wr;
 	return err;

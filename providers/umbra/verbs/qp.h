@@ -84,7 +84,4 @@ void umbra_qp_run(struct umbra_qp *qp);
 void umbra_retry_waiting(struct umbra_context *ctx);
 void umbra_qp_stop_waiting(struct umbra_qp *qp);
 
-/* Has the requests of a QP in error flushed. */
-void umbra_qp_mark_flush(struct umbra_qp *qp);
-
 #endif

@@ -71,14 +71,6 @@ static void set_attrs(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int m
 		shm->sq.psn = attr->sq_psn & PSN_MASK;
 }
 
-void umbra_qp_mark_flush(struct umbra_qp *qp)
-{
-	struct shm_lane *lane = lane_enter(qp->ctx->node);
-
-	qp_mark_flush(qp->ctx->node, qp->shm);
-	lane_leave(lane);
-}
-
 static void move_to_error(struct umbra_qp *qp, uint64_t state)
 {
 	struct node *node = qp->ctx->node;
