@@ -18,3 +18,6 @@ endforeach()
 # As after ibv_fork_init(), children inherit no registered page.
 umbra_register_test(verbs_lifetime_fork_safe "" ${CMAKE_COMMAND} -E env RDMAV_FORK_SAFE=1
   ${UMBRA_TEST_SUPPORT}/in-fabric --nobody $<TARGET_FILE:verbs_lifetime> "*forked*")
+
+# The longest test starts first, so that the short ones run beside it.
+set_tests_properties(verbs_limits PROPERTIES COST 1000 TIMEOUT 240)
