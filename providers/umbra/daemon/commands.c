@@ -166,18 +166,22 @@ static void connection_closed(struct conn *conn)
 }
 
 static const struct conn_op ops[CMD_COUNT] = {
-	[CMD_OPEN] = { client_open, sizeof(struct cmd_open), sizeof(struct cmd_id) },
-	[CMD_CLOSE] = { close_context, 0, 0 },
+	[CMD_OPEN] = { client_open, sizeof(struct cmd_open), .out_len = sizeof(struct cmd_id) },
+	[CMD_CLOSE] = { close_context, 0, .out_len = 0 },
 	[CMD_NOTICE] = { notice, sizeof(struct cmd_notice), 0, .notice = true },
-	[CMD_GET_SEGMENT] = { get_segment, sizeof(struct cmd_id), 0 },
-	[CMD_GET_MEMORY] = { get_memory, sizeof(struct cmd_id), 0 },
-	[CMD_IS_STOPPED] = { is_stopped, sizeof(struct cmd_id), sizeof(struct cmd_id) },
-	[CMD_CREATE_PD] = { create_pd, 0, sizeof(struct cmd_id) },
-	[CMD_CREATE_KEYS] = { create_keys, sizeof(struct cmd_id), sizeof(struct cmd_keys) },
-	[CMD_DESTROY_KEYS] = { destroy_keys, sizeof(struct cmd_keys), 0 },
-	[CMD_CREATE_CQ] = { cq_create, sizeof(struct cmd_create_cq), sizeof(struct cmd_id) },
-	[CMD_CREATE_QP] = { qp_create, sizeof(struct cmd_create_qp), sizeof(struct cmd_id) },
-	[CMD_DESTROY] = { destroy, sizeof(struct cmd_destroy), sizeof(struct cmd_destroyed) },
+	[CMD_GET_SEGMENT] = { get_segment, sizeof(struct cmd_id), .out_len = 0 },
+	[CMD_GET_MEMORY] = { get_memory, sizeof(struct cmd_id), .out_len = 0 },
+	[CMD_IS_STOPPED] = { is_stopped, sizeof(struct cmd_id), .out_len = sizeof(struct cmd_id) },
+	[CMD_CREATE_PD] = { create_pd, 0, .out_len = sizeof(struct cmd_id) },
+	[CMD_CREATE_KEYS] = { create_keys, sizeof(struct cmd_id),
+			      .out_len = sizeof(struct cmd_keys) },
+	[CMD_DESTROY_KEYS] = { destroy_keys, sizeof(struct cmd_keys), .out_len = 0 },
+	[CMD_CREATE_CQ] = { cq_create, sizeof(struct cmd_create_cq),
+			    .out_len = sizeof(struct cmd_id) },
+	[CMD_CREATE_QP] = { qp_create, sizeof(struct cmd_create_qp),
+			    .out_len = sizeof(struct cmd_id) },
+	[CMD_DESTROY] = { destroy, sizeof(struct cmd_destroy),
+			  .out_len = sizeof(struct cmd_destroyed) },
 };
 
 const struct conn_role context_role = {

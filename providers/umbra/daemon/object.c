@@ -30,11 +30,11 @@ struct table {
 };
 
 static struct table tables[SHM_TABLES] = {
-	[SHM_PD] = { "PD", UMBRA_MAX_PD, 128 },
+	[SHM_PD] = { "PD", UMBRA_MAX_PD, .min_free = 128 },
 	/* Pools hold idle keys beside those in use. */
-	[SHM_KEY] = { "memory key", UMBRA_MAX_MR + UMBRA_MAX_MR / 2, 1024 },
-	[SHM_CQ] = { "CQ", UMBRA_MAX_CQ, 128 },
-	[SHM_QP] = { "QP", UMBRA_MAX_QP, 128 },
+	[SHM_KEY] = { "memory key", UMBRA_MAX_MR + UMBRA_MAX_MR / 2, .min_free = 1024 },
+	[SHM_CQ] = { "CQ", UMBRA_MAX_CQ, .min_free = 128 },
+	[SHM_QP] = { "QP", UMBRA_MAX_QP, .min_free = 128 },
 };
 
 /* Modulo a power of two, by Newton's method: each round doubles the correct bits. */
