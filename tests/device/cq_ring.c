@@ -34,7 +34,7 @@ static int make_ring(void **state)
 	ring.shm->known_head = FIRST_POS;
 	ring.shm->tail = FIRST_POS;
 	for (uint32_t pos = FIRST_POS - ring.size; pos != FIRST_POS; pos++)
-		cq_ring_slot(&ring, pos)->word = slot_word(pos, 0, SLOT_VOID);
+		*cq_ring_word(&ring, pos) = slot_word(pos, 0, SLOT_VOID);
 	shm_client(&fabric, SLOW)->id = SLOW;
 	shm_client(&fabric, QUICK)->id = QUICK;
 	cq_reader_init(&reader, &ring, &fabric);
@@ -155,6 +155,22 @@ static void a_dead_producers_slot_comes_back(void **state)
 	expect_staging_to_resume();
 }
 
+static void a_producer_stopped_after_its_stamp_is_read_once(void **state)
+{
+	struct cq_claim claim;
+
+	assert_int_equal(cq_ring_claim(&ring, SLOW, CQE_INLINE, &claim), 0);
+	claim.slot->body = (struct cqe){ .place = CQE_INLINE };
+	claim.slot->stamp = cqe_stamp(slot_pos(claim.word));
+	expect_next(0);
+	for (uint32_t i = 1; i < 3 * ring.size; i++) {
+		assert_int_equal(push(QUICK, CQE_INLINE, i), 0);
+		expect_next(i);
+	}
+	assert_true(cq_ring_publish(&claim));
+	assert_null(cq_reader_peek(&reader));
+}
+
 static void *produce(void *client)
 {
 	for (uint32_t i = 0; i < PER_PRODUCER; i++)
@@ -197,6 +213,7 @@ int main(void)
 		TEST(a_staging_buffer_is_not_reused_before_it_is_read),
 		TEST(a_stopped_producer_holds_nobody_up_and_publishes_nothing_late),
 		TEST(a_dead_producers_slot_comes_back),
+		TEST(a_producer_stopped_after_its_stamp_is_read_once),
 		TEST(racing_producers_each_arrive_once_and_in_order),
 	};
 

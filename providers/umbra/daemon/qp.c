@@ -84,7 +84,7 @@ void qp_repair(uint32_t qpn)
 	if (cq_open(device_node, qp->uses[USES_RECV_CQ]->id, &cq)) {
 		uint32_t head = cq.ring.shm->head;
 
-		if (slot_pos(cq_ring_slot(&cq.ring, head)->word) == head)
+		if (slot_pos(*cq_ring_word(&cq.ring, head)) == head)
 			cq_wake(device_node, &cq);
 		cq_deliver_events(cq_find(cq.id));
 	}
@@ -134,11 +134,9 @@ static bool use(struct request *req, struct qp *qp, unsigned int role, enum shm_
 	return qp->uses[role];
 }
 
-static bool make_wq(struct shm_wq *wq, struct heap_block **block, uint32_t entries, uint32_t stride)
+static bool make_wq(struct shm_wq *wq, struct heap_block **block, uint32_t size, uint32_t stride)
 {
-	uint32_t size = 1u << order_of(entries);
-
-	if (!entries)
+	if (!size)
 		return true;
 	*block = heap_alloc((size_t)size * stride);
 	wq->entries = heap_ref(*block);
@@ -155,9 +153,9 @@ static int build(struct request *req, struct qp *qp, const struct cmd_create_qp 
 	    !use(req, qp, USES_SEND_CQ, SHM_CQ, cmd->send_cq) ||
 	    !use(req, qp, USES_RECV_CQ, SHM_CQ, cmd->recv_cq))
 		return EINVAL;
-	if (!make_wq(&shm->send_wq, &qp->object.blocks[0], cmd->send_wr,
+	if (!make_wq(&shm->send_wq, &qp->object.blocks[0], send_wq_size(cmd->send_wr),
 		     send_wqe_stride(cmd->send_sge, cmd->inline_data)) ||
-	    !make_wq(&shm->recv_wq, &qp->object.blocks[1], cmd->recv_wr,
+	    !make_wq(&shm->recv_wq, &qp->object.blocks[1], recv_wq_size(cmd->recv_wr),
 		     recv_wqe_stride(cmd->recv_sge)))
 		return request_refuse(req, ENOMEM, "there is no memory for its queues");
 

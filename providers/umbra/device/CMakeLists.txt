@@ -10,3 +10,4 @@ add_library(umbra-device STATIC
   receive.c requester.c responder.c sgl.c step.c wqe.c)
 target_include_directories(umbra-device PUBLIC ${IBVERBS_INCLUDE_DIRS})
 target_link_libraries(umbra-device PUBLIC umbra-common Threads::Threads)
+target_compile_options(umbra-device PRIVATE ${UMBRA_LTO})

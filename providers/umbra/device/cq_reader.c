@@ -12,38 +12,44 @@ void cq_reader_init(struct cq_reader *reader, const struct cq_ring *ring, struct
 }
 
 /* Waits a little for a claimed slot, and then abandons it. */
-static void settle(struct cq_reader *reader, struct shm_cqe *slot, uint64_t word)
+static void settle(struct cq_reader *reader, uint64_t word)
 {
+	_Atomic uint64_t *place = cq_ring_word(&reader->ring, slot_pos(word));
 	uint64_t deadline = umbra_now() + CLAIM_PATIENCE_NS;
 
-	while (slot->word == word && umbra_now() < deadline)
+	while (*place == word && umbra_now() < deadline)
 		cpu_relax();
 	if (!atomic_compare_exchange_strong(
-		    &slot->word, &word,
-		    slot_word(slot_pos(word), slot_client(word), SLOT_ABANDONED)))
+		    place, &word, slot_word(slot_pos(word), slot_client(word), SLOT_ABANDONED)))
 		return;
 
+	reader->wary = true;
 	reader->ring.shm->staging_off = 1;
 	if (reader->num_abandoned < CQ_READER_MAX_ABANDONED)
-		reader->abandoned[reader->num_abandoned++] = slot;
+		reader->abandoned[reader->num_abandoned++] = slot_pos(word);
 	else
 		reader->lost_track = true;
 }
 
-/* Forgets the abandoned slots whose producers have let go or died. */
+/* Returns whether a slot's producer has let go of it, or has died and is let go for. */
+static bool is_let_go(struct cq_reader *reader, uint32_t pos)
+{
+	_Atomic uint64_t *place = cq_ring_word(&reader->ring, pos);
+	uint64_t word = *place;
+
+	if (slot_state(word) != SLOT_ABANDONED && slot_state(word) != SLOT_LINGERING)
+		return true;
+	if (shm_client_alive(reader->fabric, slot_client(word)))
+		return false;
+	cq_ring_cancel(&(struct cq_claim){ cq_ring_slot(&reader->ring, pos), place, word });
+	return true;
+}
+
 static void review_abandoned(struct cq_reader *reader)
 {
-	for (uint32_t i = reader->num_abandoned; i--;) {
-		struct shm_cqe *slot = reader->abandoned[i];
-		uint64_t word = slot->word;
-
-		if (slot_state(word) == SLOT_ABANDONED &&
-		    (shm_client_alive(reader->fabric, slot_client(word)) ||
-		     !atomic_compare_exchange_strong(&slot->word, &word,
-						     slot_word(slot_pos(word), 0, SLOT_VOID))))
-			continue;
-		reader->abandoned[i] = reader->abandoned[--reader->num_abandoned];
-	}
+	for (uint32_t i = reader->num_abandoned; i--;)
+		if (is_let_go(reader, reader->abandoned[i]))
+			reader->abandoned[i] = reader->abandoned[--reader->num_abandoned];
 	if (!reader->num_abandoned && !reader->lost_track)
 		reader->ring.shm->staging_off = 0;
 }
@@ -51,7 +57,7 @@ static void review_abandoned(struct cq_reader *reader)
 static bool holds_up_others(const struct cq_reader *reader)
 {
 	for (uint32_t i = 1; i < reader->ring.size; i++) {
-		uint64_t word = cq_ring_slot(&reader->ring, reader->head + i)->word;
+		uint64_t word = *cq_ring_word(&reader->ring, reader->head + i);
 
 		if (slot_pos(word) != reader->head + i)
 			break;
@@ -63,21 +69,25 @@ static bool holds_up_others(const struct cq_reader *reader)
 
 struct shm_cqe *cq_reader_peek_slow(struct cq_reader *reader)
 {
+	uint32_t gaps = reader->ring.shm->gaps;
+
 	if (reader->num_abandoned)
 		review_abandoned(reader);
 
 	for (uint32_t rounds = 0; rounds < 2 * reader->ring.size; rounds++) {
-		struct shm_cqe *slot = cq_ring_slot(&reader->ring, reader->head);
-		uint64_t word = slot->word;
+		uint64_t word = *cq_ring_word(&reader->ring, reader->head);
 
-		if (slot_pos(word) != reader->head)
+		if (slot_pos(word) != reader->head) {
+			reader->gaps = gaps;
+			reader->wary = reader->num_abandoned || reader->lost_track;
 			break;
+		}
 		if (slot_state(word) == SLOT_READY)
-			return slot;
+			return cq_ring_slot(&reader->ring, reader->head);
 		if (slot_state(word) != SLOT_CLAIMED)
-			reader->head++;
+			is_let_go(reader, reader->head++);
 		else if (holds_up_others(reader))
-			settle(reader, slot, word);
+			settle(reader, word);
 		else
 			break;
 	}
@@ -91,7 +101,7 @@ uint32_t cq_reader_end(const struct cq_reader *reader)
 	if (pos - reader->head > reader->ring.size)
 		pos = reader->head;
 	while (pos - reader->head < reader->ring.size &&
-	       slot_pos(cq_ring_slot(&reader->ring, pos)->word) == pos)
+	       slot_pos(*cq_ring_word(&reader->ring, pos)) == pos)
 		pos++;
 	return pos;
 }
@@ -101,22 +111,25 @@ void cq_reader_sweep(struct cq_reader *reader,
 {
 	for (uint32_t pos = reader->head; pos - reader->head < reader->ring.size; pos++) {
 		struct shm_cqe *slot = cq_ring_slot(&reader->ring, pos);
-		uint64_t word = slot->word;
+		_Atomic uint64_t *place = cq_ring_word(&reader->ring, pos);
+		uint64_t word = *place;
 
 		if (slot_pos(word) != pos)
 			break;
 		if (slot_state(word) == SLOT_CLAIMED) {
-			settle(reader, slot, word);
-			word = slot->word;
+			settle(reader, word);
+			word = *place;
 		}
 		if (slot_state(word) != SLOT_READY || visit(slot, pos, arg))
 			continue;
 		if (slot->body.kind == CQE_FLUSH)
 			reader->ring.shm->markers--;
-		slot->word = slot_word(pos, 0, SLOT_VOID);
+		slot->stamp = 0;
+		*place = slot_word(pos, 0, SLOT_VOID);
 	}
 
 	/* Void slots at the front are room that the producers can have now. */
+	reader->wary = true;
 	cq_reader_peek(reader);
 	cq_reader_commit(reader);
 }

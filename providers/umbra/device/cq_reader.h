@@ -12,9 +12,11 @@ struct cq_reader {
 	struct cq_ring ring;
 	struct shm_fabric *fabric;
 	uint32_t head;
+	uint32_t gaps; /* the ring's count, as of when no gap was left */
+	bool wary; /* it made gaps itself, and goes by the claim words */
 	uint32_t num_abandoned;
 	bool lost_track; /* of an abandoned slot, so staging stays off */
-	struct shm_cqe *abandoned[CQ_READER_MAX_ABANDONED];
+	uint32_t abandoned[CQ_READER_MAX_ABANDONED]; /* positions */
 };
 
 void cq_reader_init(struct cq_reader *reader, const struct cq_ring *ring,
@@ -26,12 +28,13 @@ struct shm_cqe *cq_reader_peek_slow(struct cq_reader *reader);
 static inline struct shm_cqe *cq_reader_peek(struct cq_reader *reader)
 {
 	struct shm_cqe *slot = cq_ring_slot(&reader->ring, reader->head);
-	uint64_t word = slot->word; /* pairs with cq_ring_publish() */
 
-	if (word == slot_word(reader->head, 0, SLOT_READY))
-		return slot;
-	if (likely(slot_pos(word) != reader->head && !reader->num_abandoned))
-		return NULL;
+	if (likely(!reader->wary)) {
+		if (slot->stamp == cqe_stamp(reader->head)) /* pairs with cq_ring_publish() */
+			return slot;
+		if (likely(reader->ring.shm->gaps == reader->gaps))
+			return NULL;
+	}
 	return cq_reader_peek_slow(reader);
 }
 

@@ -15,7 +15,7 @@
 static const struct {
 	uint32_t bytes;
 	uint32_t buffers; /* a power of two */
-	uint32_t offset; /* from the end of the slots */
+	uint32_t offset; /* from the end of the claim words */
 } places[CQE_PLACES] = {
 	[CQE_INLINE] = { CQE_INLINE_MAX, 0, 0 },
 	[CQE_STAGED_SMALL] = { SMALL_BYTES, SMALL_BUFFERS, 0 },
@@ -39,7 +39,8 @@ unsigned int cq_ring_order(uint32_t entries)
 
 size_t cq_ring_bytes(unsigned int order)
 {
-	return sizeof(struct shm_cq_ring) + (sizeof(struct shm_cqe) << order) + STAGING_BYTES;
+	return sizeof(struct shm_cq_ring) + ((sizeof(struct shm_cqe) + sizeof(uint64_t)) << order) +
+	       STAGING_BYTES;
 }
 
 void cq_ring_init(struct shm_cq_ring *shm, uint32_t entries)
@@ -77,7 +78,7 @@ void *cq_ring_buffer(const struct cq_ring *ring, uint32_t pos, enum cqe_place pl
 		return NULL;
 	if (place == CQE_INLINE)
 		return cq_ring_slot(ring, pos)->body.data;
-	return (char *)&ring->shm->slots[ring->size] + places[place].offset +
+	return (char *)(cq_ring_word(ring, 0) + ring->size) + places[place].offset +
 	       (size_t)(pos & (buffers_at(ring, place) - 1)) * places[place].bytes;
 }
 
@@ -90,6 +91,15 @@ static uint32_t refresh_head(struct shm_cq_ring *shm)
 	return head;
 }
 
+/* Uses up position @pos, since a producer of an earlier lap has not let go of its slot. */
+static void step_around(_Atomic uint64_t *place, uint64_t word, uint32_t pos)
+{
+	enum slot_state state =
+		slot_state(word) == SLOT_ABANDONED ? SLOT_ABANDONED : SLOT_LINGERING;
+
+	atomic_compare_exchange_strong(place, &word, slot_word(pos, slot_client(word), state));
+}
+
 /* Claims the first free position, if that is less than @window past the reader. */
 static inline int claim_within(const struct cq_ring *ring, uint32_t client, uint32_t window,
 			       struct cq_claim *claim)
@@ -100,7 +110,7 @@ static inline int claim_within(const struct cq_ring *ring, uint32_t client, uint
 
 	/* Each round sees another producer's progress; only a damaged ring reaches the bound. */
 	for (uint32_t rounds = 0; rounds < 1u << 24; rounds++) {
-		struct shm_cqe *slot;
+		_Atomic uint64_t *place;
 		uint64_t word;
 
 		if (unlikely(pos - head >= window)) {
@@ -111,22 +121,20 @@ static inline int claim_within(const struct cq_ring *ring, uint32_t client, uint
 				return ENOSPC;
 		}
 
-		slot = cq_ring_slot(ring, pos);
-		__builtin_prefetch(slot, 1);
-		word = load_relaxed(&slot->word);
+		place = cq_ring_word(ring, pos);
+		word = load_relaxed(place);
 		if (unlikely((int32_t)(slot_pos(word) - pos) >= 0)) {
 			pos++;
-		} else if (unlikely(slot_state(word) == SLOT_ABANDONED)) {
-			atomic_compare_exchange_strong(
-				&slot->word, &word,
-				slot_word(pos, slot_client(word), SLOT_ABANDONED));
-		} else {
-			claim->slot = slot;
-			claim->word = slot_word(pos, client, SLOT_CLAIMED);
-			if (atomic_compare_exchange_strong(&slot->word, &word, claim->word)) {
-				store_relaxed(&shm->tail, pos + 1);
-				return 0;
-			}
+		} else if (unlikely(slot_client(word))) {
+			step_around(place, word, pos);
+		} else if (atomic_compare_exchange_strong(place, &word,
+							  slot_word(pos, client, SLOT_CLAIMED))) {
+			*claim = (struct cq_claim){ cq_ring_slot(ring, pos), place,
+						    slot_word(pos, client, SLOT_CLAIMED) };
+			store_relaxed(&shm->tail, pos + 1);
+			if (unlikely(slot_state(*cq_ring_word(ring, pos - 1)) != SLOT_READY))
+				shm->gaps++; /* pairs with cq_reader_peek() */
+			return 0;
 		}
 	}
 	return ENOSPC;
@@ -140,7 +148,7 @@ static uint32_t count_completions(const struct cq_ring *ring)
 	uint32_t count = 0;
 
 	for (uint32_t pos = head; pos - head < ring->size; pos++) {
-		uint64_t word = cq_ring_slot(ring, pos)->word;
+		uint64_t word = *cq_ring_word(ring, pos);
 
 		if (slot_pos(word) != pos)
 			break;
@@ -192,21 +200,23 @@ bool cq_ring_publish(const struct cq_claim *claim)
 {
 	uint64_t word = claim->word;
 
-	/* Releases the entry to cq_reader_peek(). */
-	if (likely(atomic_compare_exchange_strong(&claim->slot->word, &word,
+	/* Both release the entry to the reader. Once it has taken an entry it cannot abandon it. */
+	store_before_rmw(&claim->slot->stamp, cqe_stamp(slot_pos(word)));
+	if (likely(atomic_compare_exchange_strong(claim->place, &word,
 						  slot_word(slot_pos(word), 0, SLOT_READY))))
 		return true;
 	cq_ring_cancel(claim);
-	return false;
+	return slot_state(word) == SLOT_LINGERING;
 }
 
 void cq_ring_cancel(const struct cq_claim *claim)
 {
-	uint64_t word = claim->slot->word;
+	uint64_t word = *claim->place;
 
-	/* Other producers move an abandoned slot's position on as they step around it. */
+	claim->slot->stamp = 0;
+	/* Other producers move the word's position on as they step around the slot. */
 	while (slot_client(word) == slot_client(claim->word) &&
-	       !atomic_compare_exchange_weak(&claim->slot->word, &word,
+	       !atomic_compare_exchange_weak(claim->place, &word,
 					     slot_word(slot_pos(word), 0, SLOT_VOID)))
 		;
 }

@@ -2,10 +2,13 @@
 /*
  * The completion ring: many producers in many processes, and one reader.
  *
- * A producer claims the slot at the next position by swapping its client id into the slot's word,
- * fills it, and publishes it by a second swap. The reader takes slots in order. When an unfinished
- * slot holds up finished ones for too long, the reader abandons it: its producer then fails to
- * publish and starts again, and until it has let go, everyone steps around the slot.
+ * A producer claims the next position by swapping its client id into the slot's claim word, fills
+ * the slot, stamps it, and settles the claim by a second swap. The reader takes slots in order.
+ * When an unfinished slot holds up finished ones for too long, the reader abandons it: its producer
+ * then fails to publish and starts again, and until it has let go, everyone steps around the slot.
+ *
+ * The claim words lie apart from the slots, and the reader goes by the stamps alone unless it is
+ * told of a gap. So an entry costs one cache line's trip, however hard the reader spins.
  *
  * A receive's data can travel with its entry: in the slot, or in a staging buffer that belongs to
  * the position. There are fewer buffers than slots, so they serve while the reader keeps up.
@@ -49,23 +52,26 @@ struct cqe {
 };
 
 struct shm_cqe {
-	_Atomic uint64_t word; /* position << 32 | client << 8 | enum slot_state */
+	_Atomic uint64_t stamp; /* cqe_stamp() of its position once it is filled */
 	struct cqe body;
 };
 static_assert(sizeof(struct shm_cqe) == SHM_LINE, "completion entry");
 
+/* A claim word is position << 32 | client << 8 | enum slot_state. */
 enum slot_state {
 	SLOT_VOID, /* nothing to report */
 	SLOT_CLAIMED, /* its producer is filling it */
 	SLOT_READY,
 	SLOT_ABANDONED, /* nothing to report, but its producer may still write to it */
+	SLOT_LINGERING, /* nothing to report: last lap's entry was read, but its claim still stands */
 };
 
 struct shm_cq_ring {
 	/* Seldom written. */
 	_Atomic uint32_t limit; /* completions that it holds; the other slots are for markers */
 	_Atomic uint32_t staging_off; /* an abandoned slot's producer may write to a buffer */
-	uint32_t pad0[14];
+	_Atomic uint32_t gaps; /* counts claims that follow a slot which was not ready */
+	uint32_t pad0[13];
 	/* The producers'. */
 	_Atomic uint32_t tail; /* a hint: at or before the first free position */
 	_Atomic uint32_t known_head; /* a past value of head, to spare the reader's line */
@@ -74,7 +80,7 @@ struct shm_cq_ring {
 	/* The reader's. */
 	_Atomic uint32_t head;
 	uint32_t pad2[31];
-	struct shm_cqe slots[];
+	struct shm_cqe slots[]; /* then the claim words, then the staging buffers */
 };
 static_assert(sizeof(struct shm_cq_ring) == 256, "completion ring");
 
@@ -89,6 +95,7 @@ struct cq_ring {
 
 struct cq_claim {
 	struct shm_cqe *slot;
+	_Atomic uint64_t *place;
 	uint64_t word;
 };
 
@@ -115,6 +122,16 @@ static inline enum slot_state slot_state(uint64_t word)
 static inline struct shm_cqe *cq_ring_slot(const struct cq_ring *ring, uint32_t pos)
 {
 	return &ring->shm->slots[pos & (ring->size - 1)];
+}
+
+static inline _Atomic uint64_t *cq_ring_word(const struct cq_ring *ring, uint32_t pos)
+{
+	return (_Atomic uint64_t *)&ring->shm->slots[ring->size] + (pos & (ring->size - 1));
+}
+
+static inline uint64_t cqe_stamp(uint32_t pos)
+{
+	return slot_word(pos, 0, SLOT_READY);
 }
 
 /* A ring for at least @entries completions has 1 << order slots and takes this many bytes. */

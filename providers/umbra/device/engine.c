@@ -151,12 +151,13 @@ enum engine_result engine_run(struct node *node, struct shm_qp *qp, unsigned int
 	do {
 		uint32_t none = 0;
 
-		if (!atomic_compare_exchange_strong(&qp->sq.owner, &none, node->id))
-			return ENGINE_BUSY;
-		step.lane = lane_enter(node);
-		result = run_held(&step, qp, max_steps);
+		step.lane = lane_begin(node);
+		result = ENGINE_BUSY;
+		if (atomic_compare_exchange_strong(&qp->sq.owner, &none, node->id)) {
+			result = run_held(&step, qp, max_steps);
+			qp->sq.owner = 0;
+		}
 		lane_leave(step.lane);
-		qp->sq.owner = 0;
 	} while (result == ENGINE_IDLE && engine_has_work(qp));
 	return result;
 }

@@ -9,8 +9,8 @@
 #define KEY_VERSION_ONE 0x100u
 #define KEY_VERSION_MASK 0xffffff00u
 
-static inline struct shm_key *read_entry(struct node *node, uint32_t key, struct key_view *view,
-					 uint64_t *state)
+static always_inline struct shm_key *read_entry(struct node *node, uint32_t key,
+						struct key_view *view, uint64_t *state)
 {
 	struct shm_key *entry;
 
@@ -42,7 +42,8 @@ static bool covers(const struct key_view *view, const struct key_use *use)
 	       use->length <= view->length - offset;
 }
 
-static bool permits(const struct key_view *view, uint64_t state, const struct key_use *use)
+static always_inline bool permits(const struct key_view *view, uint64_t state,
+				  const struct key_use *use)
 {
 	return key_of(state) == use->key && view->pd == use->pd && !(use->access & ~view->access) &&
 	       covers(view, use);

@@ -11,13 +11,12 @@
 #define ORPHAN_PATIENCE_NS 1000000000
 
 static _Thread_local struct {
-	uint32_t lane; /* which of a node's lanes it had last */
 	uint32_t pid; /* the process in which tid was looked up */
 	uint32_t tid;
 } self_thread;
 
 /* Needs node->lock, or a node that no other thread knows. */
-int lane_reserve(struct node *node)
+static int add_lane(struct node *node, uintptr_t thread)
 {
 	struct shm_fabric *fabric = node->fabric;
 	uint32_t count = node->num_lanes;
@@ -33,50 +32,56 @@ int lane_reserve(struct node *node)
 			;
 		if (!atomic_compare_exchange_strong(&fabric->lanes[i].owner, &none, node->id))
 			continue;
-		node->lanes[count] = &fabric->lanes[i];
+		node->lanes[count].shm = &fabric->lanes[i];
+		node->lanes[count].thread = thread;
 		store_release(&node->num_lanes, count + 1);
 		return 0;
 	}
 	return ENOMEM;
 }
 
-static bool try_enter(struct shm_lane *lane)
+int lane_reserve(struct node *node)
 {
-	uint64_t idle = load_relaxed(&lane->step) & ~(uint64_t)1;
-
-	return atomic_compare_exchange_strong(&lane->step, &idle, idle + 1);
+	return add_lane(node, 0);
 }
 
-static struct shm_lane *enter_slow(struct node *node)
+static bool take_turn(struct node_lane *lane)
+{
+	uint64_t idle = load_relaxed(&lane->shm->step) & ~(uint64_t)1;
+
+	return !load_relaxed(&lane->thread) &&
+	       atomic_compare_exchange_strong(&lane->shm->step, &idle, idle + 1);
+}
+
+/* A lane stays with a thread's number after its exit, so some are always left for taking turns. */
+static int add_lane_for_caller(struct node *node)
+{
+	int err;
+
+	pthread_mutex_lock(&node->lock);
+	err = add_lane(node, node->num_lanes < NODE_MAX_LANES / 2 ? sys_thread() : 0);
+	pthread_mutex_unlock(&node->lock);
+	return err;
+}
+
+struct shm_lane *lane_begin_slow(struct node *node)
 {
 	unsigned int rounds = 0;
 
+	if (node->num_lanes < NODE_MAX_LANES / 2)
+		add_lane_for_caller(node);
 	for (;;) {
+		struct shm_lane *own = lane_begin_own(node);
 		uint32_t count = load_acquire(&node->num_lanes);
-		int err = 0;
 
-		for (uint32_t i = 0; i < count; i++) {
-			if (try_enter(node->lanes[i])) {
-				self_thread.lane = i;
-				return node->lanes[i];
-			}
-		}
-		pthread_mutex_lock(&node->lock);
-		if (node->num_lanes == count)
-			err = lane_reserve(node);
-		pthread_mutex_unlock(&node->lock);
-		if (err)
+		if (own)
+			return own;
+		for (uint32_t i = 0; i < count; i++)
+			if (take_turn(&node->lanes[i]))
+				return node->lanes[i].shm;
+		if (add_lane_for_caller(node))
 			sys_backoff(&rounds);
 	}
-}
-
-struct shm_lane *lane_enter(struct node *node)
-{
-	uint32_t i = self_thread.lane;
-
-	if (likely(i < load_acquire(&node->num_lanes) && try_enter(node->lanes[i])))
-		return node->lanes[i];
-	return enter_slow(node);
 }
 
 void lane_identify(struct node *node, struct shm_lane *lane)

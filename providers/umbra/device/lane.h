@@ -14,6 +14,7 @@
 #define UMBRA_DEVICE_LANE_H
 
 #include "device/node.h"
+#include "device/sys.h"
 
 #define LANE_COPY_ATOMIC (1u << 24) /* under an atomic lock */
 #define LANE_COPY_CANCELLED (1u << 25) /* seen stopped after its lengths were zeroed */
@@ -21,8 +22,39 @@
 /* Gives a node its first lane, so that lane_enter() cannot fail. */
 int lane_reserve(struct node *node);
 
+struct shm_lane *lane_begin_slow(struct node *node);
+
+static inline struct shm_lane *lane_begin_own(struct node *node)
+{
+	uint32_t count = load_acquire(&node->num_lanes);
+
+	for (uint32_t i = 1; i < count; i++) {
+		struct shm_lane *lane = node->lanes[i].shm;
+
+		if (load_relaxed(&node->lanes[i].thread) == sys_thread()) {
+			store_before_rmw(&lane->step, load_relaxed(&lane->step) | 1);
+			return lane;
+		}
+	}
+	return NULL;
+}
+
+/* lane_enter() for a caller whose next act is an atomic read-modify-write, which is the fence. */
+static inline struct shm_lane *lane_begin(struct node *node)
+{
+	struct shm_lane *lane = lane_begin_own(node);
+
+	return likely(lane) ? lane : lane_begin_slow(node);
+}
+
 /* Starts a step. It is a full fence, whose partners are in lane_quiesce() and the daemon. */
-struct shm_lane *lane_enter(struct node *node);
+static inline struct shm_lane *lane_enter(struct node *node)
+{
+	struct shm_lane *lane = lane_begin(node);
+
+	lane->step += 2;
+	return lane;
+}
 
 /* Ends one step and starts the next. */
 static inline void lane_next(struct shm_lane *lane)

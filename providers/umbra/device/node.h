@@ -46,7 +46,10 @@ struct node {
 	uint64_t pid_namespace;
 	atomic_bool vm_denied; /* process_vm_writev() has been refused */
 	_Atomic uint32_t num_lanes;
-	struct shm_lane *lanes[NODE_MAX_LANES];
+	struct node_lane {
+		_Atomic uintptr_t thread; /* that keeps it, or zero if threads take turns */
+		struct shm_lane *shm;
+	} lanes[NODE_MAX_LANES];
 
 	pthread_mutex_t lock; /* for filling the caches; lookups take no lock */
 	uint32_t num_peer_fds;

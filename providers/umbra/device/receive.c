@@ -34,7 +34,7 @@ enum outcome receive_find(struct responder *r)
 		return step_wait(r->step, STEP_NO_RESOURCE, "the peer's queue cannot be mapped");
 	r->sges = (const struct wqe_sge *)(wqe + 1);
 	r->num_sges = min_u64(wqe->count, min_u64(room / sizeof(struct wqe_sge), UMBRA_MAX_SGE));
-	__builtin_prefetch((char *)r->sges + room + SHM_LINE / 2);
+	__builtin_prefetch((char *)r->sges + room + 2 * SHM_LINE);
 	return STEP_OK;
 }
 
@@ -59,12 +59,14 @@ static struct cqe completion_of(const struct responder *r, enum cqe_place place)
  * lets no earlier claim be published late: so either it finds this entry, or this finds the change.
  */
 static enum outcome publish(struct responder *r, const struct cq_target *cq,
-			    const struct cq_claim *claim, const struct sgl *staged_for)
+			    const struct cq_claim *claim, const struct cqe *cqe,
+			    const struct sgl *staged_for)
 {
 	if (unlikely(!step_still_valid(r->step) || (staged_for && !sgl_still_valid(staged_for)))) {
 		cq_ring_cancel(claim);
 		return STEP_AGAIN;
 	}
+	claim->slot->body = *cqe;
 	if (unlikely(!cq_ring_publish(claim)))
 		return STEP_AGAIN;
 	cq_signal(r->step->node, cq, slot_pos(claim->word), r->msg->wqe.flags & IBV_SEND_SOLICITED);
@@ -92,8 +94,7 @@ static enum outcome push(struct responder *r, const struct cq_target *cq, const 
 					    "its CQ %#x has overflowed: it holds %u entries",
 					    cq->id, cq->ring.shm->limit);
 	}
-	claim.slot->body = *cqe;
-	return publish(r, cq, &claim, staged_for);
+	return publish(r, cq, &claim, cqe, staged_for);
 }
 
 enum outcome receive_complete(struct responder *r)
@@ -132,7 +133,7 @@ static bool stage(struct responder *r, const struct sgl *buffers, enum cqe_place
 	if (unlikely(*outcome))
 		return true;
 
-	/* The reader is spinning on the slot's line: have everything ready before taking it. */
+	/* The reader is spinning on the slot's line, so that is written in one go. */
 	if (place == CQE_INLINE) {
 		result = sgl_read(r->step, &msg->local, 0, cqe.data, msg->length);
 		*outcome =
@@ -150,8 +151,7 @@ static bool stage(struct responder *r, const struct sgl *buffers, enum cqe_place
 		*outcome = request_copy_failed(r->step, result);
 		return true;
 	}
-	claim.slot->body = cqe;
-	*outcome = publish(r, &cq, &claim, buffers);
+	*outcome = publish(r, &cq, &claim, &cqe, buffers);
 	return true;
 }
 

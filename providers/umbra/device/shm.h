@@ -27,6 +27,16 @@
 #define store_relaxed(p, v) atomic_store_explicit(p, v, memory_order_relaxed)
 #define store_release(p, v) atomic_store_explicit(p, v, memory_order_release)
 
+/*
+ * A sequentially consistent store, for when an atomic read-modify-write comes before the loads
+ * that it must precede. On x86 that instruction is the fence, and a second would cost 6 ns.
+ */
+#ifdef __x86_64__
+#define store_before_rmw(p, v) store_release(p, v)
+#else
+#define store_before_rmw(p, v) atomic_store(p, v)
+#endif
+
 /* A ref names a place in shared memory in a way that holds in every process. Zero is none. */
 static inline uint64_t shm_ref(uint32_t segment, uint32_t offset)
 {

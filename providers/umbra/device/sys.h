@@ -11,6 +11,12 @@
 #include <time.h>
 #include <unistd.h>
 
+/* A number that no other living thread of the process has. */
+static inline uintptr_t sys_thread(void)
+{
+	return (uintptr_t)__builtin_thread_pointer();
+}
+
 static inline void sys_close(int fd)
 {
 	syscall(SYS_close, fd);

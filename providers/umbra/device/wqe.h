@@ -57,6 +57,17 @@ static inline uint32_t send_wqe_stride(uint32_t sges, uint32_t inline_data)
 			SHM_LINE);
 }
 
+static inline uint32_t send_wq_size(uint32_t max_wr)
+{
+	return max_wr ? 1u << order_of(max_wr) : 0;
+}
+
+/* With spare entries, a full queue is not refilled in the cache line that the sender reads next. */
+static inline uint32_t recv_wq_size(uint32_t max_wr)
+{
+	return max_wr ? 1u << order_of(max_wr + 16) : 0;
+}
+
 static inline uint32_t recv_wqe_stride(uint32_t sges)
 {
 	return align_up(sizeof(struct recv_wqe) + sges * sizeof(struct wqe_sge), SHM_LINE / 2);

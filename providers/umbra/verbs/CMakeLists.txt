@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: MIT
 add_library(umbra-provider MODULE
-  address.c context.c cq.c daemon.c deliver.c doorbell.c flush.c keys.c mr.c pd.c poll.c post.c
+  address.c context.c cq.c daemon.c deliver.c doorbell.c flush.c keys.c lock.c mr.c pd.c poll.c post.c
   qp.c qp_attr.c qp_state.c query.c range.c)
 target_link_libraries(umbra-provider PRIVATE umbra-abi umbra-device frmr Threads::Threads)
+target_compile_options(umbra-provider PRIVATE ${UMBRA_LTO})
+target_link_options(umbra-provider PRIVATE ${UMBRA_LTO})
 set_target_properties(umbra-provider PROPERTIES
   OUTPUT_NAME umbra-rdmav${UMBRA_PLUGIN_ABI}
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR}/libibverbs

@@ -78,6 +78,7 @@ struct verbs_context *umbra_alloc_context(struct ibv_device *device, int cmd_fd)
 	int err;
 
 	pthread_once(&once, watch_forks);
+	spin_setup();
 	ctx = abi_alloc_context(device, cmd_fd, sizeof(*ctx), offsetof(struct umbra_context, verbs),
 				&umbra_ops);
 	if (!ctx)
@@ -85,6 +86,7 @@ struct verbs_context *umbra_alloc_context(struct ibv_device *device, int cmd_fd)
 	ctx->forks = umbra_forks;
 	ctx->verbs.context.num_comp_vectors = UMBRA_COMP_VECTORS;
 	pthread_mutex_init(&ctx->lock, NULL);
+	pthread_mutex_init(&ctx->waiting_lock, NULL);
 	LIST_INIT(&ctx->cqs);
 	TAILQ_INIT(&ctx->waiting);
 

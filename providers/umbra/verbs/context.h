@@ -35,7 +35,7 @@ struct umbra_context {
 	struct umbra_qp *_Atomic *_Atomic qps[SHM_MAX_CHUNKS]; /* by slot, in chunks */
 
 	/* Send queues whose first request waits: polls retry them. */
-	struct spinlock waiting_lock;
+	pthread_mutex_t waiting_lock;
 	_Atomic uint32_t num_waiting;
 	TAILQ_HEAD(, umbra_qp) waiting;
 

@@ -63,7 +63,7 @@ void umbra_deliver_all_staged(struct umbra_context *ctx)
 
 	pthread_mutex_lock(&ctx->lock);
 	LIST_FOREACH(cq, &ctx->cqs, link) {
-		spin_lock(&cq->lock);
+		spin_lock_visit(&cq->lock);
 		umbra_cq_deliver_staged(cq);
 		spin_unlock(&cq->lock);
 	}

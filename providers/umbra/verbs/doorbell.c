@@ -38,10 +38,10 @@ void umbra_qp_run(struct umbra_qp *qp)
 	ask_for_backstop(qp);
 	if (load_relaxed(&qp->waiting))
 		return;
-	spin_lock(&ctx->waiting_lock);
+	pthread_mutex_lock(&ctx->waiting_lock);
 	if (!qp->waiting)
 		enlist(ctx, qp);
-	spin_unlock(&ctx->waiting_lock);
+	pthread_mutex_unlock(&ctx->waiting_lock);
 }
 
 void umbra_retry_waiting(struct umbra_context *ctx)
@@ -49,7 +49,7 @@ void umbra_retry_waiting(struct umbra_context *ctx)
 	struct umbra_qp *qp;
 
 	/* The lock keeps the QP from being destroyed meanwhile. */
-	if (!spin_trylock(&ctx->waiting_lock))
+	if (pthread_mutex_trylock(&ctx->waiting_lock))
 		return;
 	qp = TAILQ_FIRST(&ctx->waiting);
 	if (qp) {
@@ -59,13 +59,13 @@ void umbra_retry_waiting(struct umbra_context *ctx)
 			enlist(ctx, qp);
 		}
 	}
-	spin_unlock(&ctx->waiting_lock);
+	pthread_mutex_unlock(&ctx->waiting_lock);
 }
 
 void umbra_qp_stop_waiting(struct umbra_qp *qp)
 {
-	spin_lock(&qp->ctx->waiting_lock);
+	pthread_mutex_lock(&qp->ctx->waiting_lock);
 	if (qp->waiting)
 		unlist(qp->ctx, qp);
-	spin_unlock(&qp->ctx->waiting_lock);
+	pthread_mutex_unlock(&qp->ctx->waiting_lock);
 }

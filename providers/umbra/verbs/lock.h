@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* A lock for short stretches of the data path. Its waiters make way for a preempted holder. */
+/*
+ * A lock for short stretches of the data path. Most queues only ever see one thread, so the lock
+ * favours the first that takes it, which then needs no atomic instruction. Any other thread has the
+ * kernel supply the fence that the favourite left out.
+ */
 #ifndef UMBRA_VERBS_LOCK_H
 #define UMBRA_VERBS_LOCK_H
 
@@ -8,26 +12,50 @@
 #include "device/util.h"
 
 struct spinlock {
-	atomic_bool held;
+	_Atomic uintptr_t favourite; /* a thread, or one of the values in lock.c */
+	atomic_bool favourite_inside;
+	_Atomic uintptr_t holder; /* a thread that took it the usual way */
+	uintptr_t next_favourite; /* once that thread lets go */
 };
 
-static inline bool spin_trylock(struct spinlock *lock)
+/* Asks the kernel for that fence. Without it, no lock gets a favourite. */
+void spin_setup(void);
+
+void spin_lock_slow(struct spinlock *lock, bool visit);
+void spin_unlock_slow(struct spinlock *lock);
+
+static inline bool spin_enter_as_favourite(struct spinlock *lock)
 {
-	return !atomic_exchange_explicit(&lock->held, true, memory_order_acquire);
+	if (unlikely(load_relaxed(&lock->favourite) != sys_thread()))
+		return false;
+	store_relaxed(&lock->favourite_inside, true);
+	atomic_signal_fence(memory_order_seq_cst); /* a full fence when depose() needs one */
+	if (likely(load_acquire(&lock->favourite) == sys_thread()))
+		return true;
+	store_release(&lock->favourite_inside, false);
+	return false;
 }
 
+/* A second thread that takes it this way ends all favours. */
 static inline void spin_lock(struct spinlock *lock)
 {
-	unsigned int rounds = 0;
+	if (!spin_enter_as_favourite(lock))
+		spin_lock_slow(lock, false);
+}
 
-	while (unlikely(!spin_trylock(lock)))
-		while (load_relaxed(&lock->held))
-			sys_backoff(&rounds);
+/* For rare calls from any thread: the favourite stays. */
+static inline void spin_lock_visit(struct spinlock *lock)
+{
+	if (!spin_enter_as_favourite(lock))
+		spin_lock_slow(lock, true);
 }
 
 static inline void spin_unlock(struct spinlock *lock)
 {
-	store_release(&lock->held, false);
+	if (likely(load_relaxed(&lock->holder) != sys_thread()))
+		store_release(&lock->favourite_inside, false);
+	else
+		spin_unlock_slow(lock);
 }
 
 #endif

@@ -122,24 +122,24 @@ static int check_state(struct umbra_qp *qp, const char *verb, enum ibv_qp_state 
 			    qp_state_name(state), qp_state_name(first));
 }
 
-/*
- * Hands the entries before @pos to the poller and to the device. The second store is a full fence
- * before the caller reads the state: its partner is in qp_mark_flush().
- */
-static bool publish(struct umbra_wq *wq, _Atomic uint32_t *posted, uint32_t pos)
+/* Hands the entries before @pos to the poller. Returns whether there are any. */
+static bool publish(struct umbra_wq *wq, uint32_t pos)
 {
 	if (unlikely(pos == load_relaxed(&wq->shadow.head)))
 		return false;
 	shadow_publish(&wq->shadow, pos);
-	*posted = pos;
 	return true;
 }
 
-static void mark_flush(struct umbra_wq *wq)
+/* The device's index was written, with a fence, before this: the partner is qp_mark_flush(). */
+static inline void flush_if_in_error(struct umbra_wq *wq)
 {
 	struct node *node = wq->qp->ctx->node;
-	struct shm_lane *lane = lane_enter(node);
+	struct shm_lane *lane;
 
+	if (likely(qp_state(wq->qp->shm->state) != IBV_QPS_ERR))
+		return;
+	lane = lane_enter(node);
 	cq_mark_flush(node, wq->cq->target.id, wq->qp->qpn);
 	lane_leave(lane);
 }
@@ -163,14 +163,13 @@ int umbra_post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr, struct ibv_send
 		if (unlikely(err))
 			break;
 	}
-	posted = publish(&qp->sq, &qp->shm->sq.posted, pos);
+	posted = publish(&qp->sq, pos);
+	store_before_rmw(&qp->shm->sq.posted, pos);
 	spin_unlock(&qp->sq.lock);
 
 	if (likely(posted)) {
-		if (unlikely(qp_state(qp->shm->state) == IBV_QPS_ERR))
-			mark_flush(&qp->sq);
-		else
-			umbra_qp_run(qp);
+		umbra_qp_run(qp);
+		flush_if_in_error(&qp->sq);
 	}
 	if (unlikely(err))
 		*bad_wr = wr;
@@ -186,6 +185,7 @@ static int queue_recv(struct umbra_wq *wq, const struct ibv_recv_wr *wr, uint32_
 	if (unlikely(err))
 		return err;
 	wqe = umbra_wq_entry(wq, pos);
+	__builtin_prefetch(umbra_wq_entry(wq, pos + 8), 1); /* the sender has read that line */
 	store_relaxed(&wqe->count, wr->num_sge);
 	length = copy_sges((struct wqe_sge *)(wqe + 1), wr->sg_list, wr->num_sge);
 	*shadow_at(&wq->shadow, pos) = (struct shadow_entry){
@@ -215,11 +215,12 @@ int umbra_post_recv(struct ibv_qp *ibqp, struct ibv_recv_wr *wr, struct ibv_recv
 		if (unlikely(err))
 			break;
 	}
-	posted = publish(&qp->rq, &qp->shm->rq_posted, pos);
+	posted = publish(&qp->rq, pos);
+	qp->shm->rq_posted = pos;
 	spin_unlock(&qp->rq.lock);
 
-	if (posted && unlikely(qp_state(qp->shm->state) == IBV_QPS_ERR))
-		mark_flush(&qp->rq);
+	if (likely(posted))
+		flush_if_in_error(&qp->rq);
 	if (unlikely(err))
 		*bad_wr = wr;
 	return err;

@@ -35,30 +35,30 @@ static int check_cq(struct ibv_context *context, struct ibv_cq *cq, const char *
 }
 
 static int init_wq(struct umbra_qp *qp, struct umbra_wq *wq, struct shm_wq *shm, uint32_t max_wr,
-		   uint32_t stride)
+		   uint32_t size, uint32_t stride)
 {
 	if (shadow_init(&wq->shadow, max_wr, WQ_FIRST_POS))
 		return ENOMEM;
 	wq->qp = qp;
+	wq->mask = size - 1;
 	wq->stride = stride;
 	if (!max_wr)
 		return 0;
-	wq->entries =
-		node_at(qp->ctx->node, shm->entries, (uint64_t)(wq->shadow.mask + 1) * stride);
+	wq->entries = node_at(qp->ctx->node, shm->entries, (uint64_t)size * stride);
 	return wq->entries ? 0 : ENOMEM;
 }
 
 static void join_cq(struct umbra_wq *wq, struct ibv_cq *cq)
 {
 	wq->cq = to_umbra_cq(cq);
-	spin_lock(&wq->cq->lock);
+	spin_lock_visit(&wq->cq->lock);
 	LIST_INSERT_HEAD(&wq->cq->queues, wq, cq_link);
 	spin_unlock(&wq->cq->lock);
 }
 
 static void leave_cq(struct umbra_wq *wq)
 {
-	spin_lock(&wq->cq->lock);
+	spin_lock_visit(&wq->cq->lock);
 	LIST_REMOVE(wq, cq_link);
 	spin_unlock(&wq->cq->lock);
 }
@@ -69,9 +69,11 @@ static int map_queues(struct umbra_qp *qp, struct ibv_qp_cap *cap)
 	uint32_t stride = send_wqe_stride(cap->max_send_sge, cap->max_inline_data);
 
 	qp->shm = node_object(qp->ctx->node, SHM_QP, qp->qpn);
-	if (!qp->shm || init_wq(qp, &qp->sq, &qp->shm->send_wq, cap->max_send_wr, stride) ||
+	if (!qp->shm ||
+	    init_wq(qp, &qp->sq, &qp->shm->send_wq, cap->max_send_wr,
+		    send_wq_size(cap->max_send_wr), stride) ||
 	    init_wq(qp, &qp->rq, &qp->shm->recv_wq, cap->max_recv_wr,
-		    recv_wqe_stride(cap->max_recv_sge)))
+		    recv_wq_size(cap->max_recv_wr), recv_wqe_stride(cap->max_recv_sge)))
 		return ENOMEM;
 	qp->sq.max_sge = max_u64(cap->max_send_sge, 1);
 	qp->rq.max_sge = max_u64(cap->max_recv_sge, 1);
@@ -181,14 +183,14 @@ static void seize_send_queue(struct umbra_qp *qp)
 			sys_backoff(&rounds);
 		} else if (holder) {
 			/* Once the daemon has answered, or cannot, its turn is over. */
-			lane_is_stopped(node, node->lanes[0]);
+			lane_is_stopped(node, node->lanes[0].shm);
 		}
 	}
 }
 
 static void reset_wq(struct umbra_wq *wq)
 {
-	spin_lock(&wq->cq->lock);
+	spin_lock_visit(&wq->cq->lock);
 	umbra_cq_purge(wq->cq, wq->qp->qpn);
 	umbra_flush_cancel(wq);
 	shadow_reset(&wq->shadow, WQ_FIRST_POS);
@@ -200,8 +202,8 @@ void umbra_qp_reset(struct umbra_qp *qp)
 	struct node *node = qp->ctx->node;
 	uint32_t epoch = qp_epoch(qp->shm->state) + 1;
 
-	spin_lock(&qp->sq.lock);
-	spin_lock(&qp->rq.lock);
+	spin_lock_visit(&qp->sq.lock);
+	spin_lock_visit(&qp->rq.lock);
 	qp->shm->state = qp_word(qp->qpn, epoch, IBV_QPS_RESET);
 	umbra_qp_stop_waiting(qp);
 	seize_send_queue(qp);

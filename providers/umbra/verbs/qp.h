@@ -11,6 +11,7 @@
 struct umbra_wq {
 	struct spinlock lock; /* among posters */
 	char *entries;
+	uint32_t mask;
 	uint32_t stride;
 	uint32_t max_sge;
 	struct shadow_queue shadow;
@@ -55,7 +56,7 @@ static inline struct ibv_qp *to_ibv_qp(struct umbra_qp *qp)
 
 static inline void *umbra_wq_entry(struct umbra_wq *wq, uint32_t pos)
 {
-	return wq->entries + (size_t)(pos & wq->shadow.mask) * wq->stride;
+	return wq->entries + (size_t)(pos & wq->mask) * wq->stride;
 }
 
 /* The result lives while the caller holds the lock of one of its CQs. */

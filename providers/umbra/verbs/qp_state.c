@@ -80,7 +80,7 @@ static void move_to_error(struct umbra_qp *qp, uint64_t state)
 	lane_leave(lane);
 
 	lane_quiesce(node, node->id);
-	spin_lock(&qp->rq.cq->lock);
+	spin_lock_visit(&qp->rq.cq->lock);
 	umbra_cq_deliver_staged(qp->rq.cq);
 	spin_unlock(&qp->rq.cq->lock);
 }
