@@ -33,8 +33,10 @@ static int make_ring(void **state)
 	ring.shm->head = FIRST_POS;
 	ring.shm->known_head = FIRST_POS;
 	ring.shm->tail = FIRST_POS;
-	for (uint32_t pos = FIRST_POS - ring.size; pos != FIRST_POS; pos++)
+	for (uint32_t pos = FIRST_POS - ring.size; pos != FIRST_POS; pos++) {
 		*cq_ring_word(&ring, pos) = slot_word(pos, 0, SLOT_VOID);
+		cq_ring_slot(&ring, pos)->stamp = pos;
+	}
 	shm_client(&fabric, SLOW)->id = SLOW;
 	shm_client(&fabric, QUICK)->id = QUICK;
 	cq_reader_init(&reader, &ring, &fabric);
@@ -161,7 +163,7 @@ static void a_producer_stopped_after_its_stamp_is_read_once(void **state)
 
 	assert_int_equal(cq_ring_claim(&ring, SLOW, CQE_INLINE, &claim), 0);
 	claim.slot->body = (struct cqe){ .place = CQE_INLINE };
-	claim.slot->stamp = cqe_stamp(slot_pos(claim.word));
+	claim.slot->stamp = slot_pos(claim.word);
 	expect_next(0);
 	for (uint32_t i = 1; i < 3 * ring.size; i++) {
 		assert_int_equal(push(QUICK, CQE_INLINE, i), 0);

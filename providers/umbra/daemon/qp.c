@@ -44,7 +44,7 @@ static void retry(struct loop_timer *timer)
 	enum engine_result result = ENGINE_BUSY;
 
 	if (shm->sq.done == qp->seen_done || !engine_has_work(shm))
-		result = engine_run(device_node, shm, STEPS_PER_TURN);
+		result = engine_run(device_node, shm, NULL, STEPS_PER_TURN);
 
 	switch (result) {
 	case ENGINE_IDLE:
@@ -148,6 +148,7 @@ static bool make_wq(struct shm_wq *wq, struct heap_block **block, uint32_t size,
 static int build(struct request *req, struct qp *qp, const struct cmd_create_qp *cmd)
 {
 	struct shm_qp *shm = qp->object.shm;
+	static uint32_t epoch;
 
 	if (!use(req, qp, USES_PD, SHM_PD, cmd->pd) ||
 	    !use(req, qp, USES_SEND_CQ, SHM_CQ, cmd->send_cq) ||
@@ -164,8 +165,10 @@ static int build(struct request *req, struct qp *qp, const struct cmd_create_qp 
 	shm->pd = cmd->pd;
 	shm->send_cq = cmd->send_cq;
 	shm->recv_cq = cmd->recv_cq;
-	qp_clear_queues(shm, 0);
-	shm->state = qp_word(qp->object.id, 0, IBV_QPS_RESET);
+	/* So that no state word comes back with a QP number. */
+	epoch += 0x10001;
+	qp_clear_queues(shm, epoch);
+	shm->state = qp_word(qp->object.id, epoch, IBV_QPS_RESET);
 	return 0;
 }
 

@@ -11,6 +11,7 @@ bool cq_open(struct node *node, uint32_t id, struct cq_target *cq)
 	if (unlikely(!cq->shm))
 		return false;
 	ring = cq->shm->ring;
+	cq->ref = ring;
 	order = ring & CQ_ORDER_MASK;
 	if (unlikely(order < CQ_RING_MIN_ORDER || order > CQ_RING_MAX_ORDER))
 		return false;
@@ -85,10 +86,8 @@ void cq_mark_flush(struct node *node, uint32_t id, uint32_t qpn)
 
 	if (!cq_ring_claim_marker(&cq.ring, node->id, &claim)) {
 		claim.slot->body = (struct cqe){ .qpn = qpn, .kind = CQE_FLUSH };
-		if (cq_ring_publish(&claim)) {
-			cq_signal(node, &cq, slot_pos(claim.word), true);
+		if (cq_publish(node, &cq, &claim, true) && cq_is_current(&cq))
 			return;
-		}
 		cq.ring.shm->markers--;
 	}
 	cq.shm->rescan = 1;

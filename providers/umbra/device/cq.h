@@ -3,6 +3,8 @@
 #ifndef UMBRA_DEVICE_CQ_H
 #define UMBRA_DEVICE_CQ_H
 
+#include <errno.h>
+
 #include "device/cq_ring.h"
 #include "device/node.h"
 
@@ -32,6 +34,7 @@ static_assert(sizeof(struct shm_cq) == 64, "completion queue");
 struct cq_target {
 	uint32_t id;
 	struct shm_cq *shm;
+	uint64_t ref; /* shm->ring, when it was looked up */
 	struct cq_ring ring;
 };
 
@@ -49,12 +52,40 @@ void cq_arm(struct shm_cq *shm, uint32_t head, enum cq_arm how);
 
 void cq_fire(struct node *node, const struct cq_target *cq, uint32_t pos, bool solicited);
 
-/* Follows the publishing of the entry at @pos. Errors count as solicited. */
-static inline void cq_signal(struct node *node, const struct cq_target *cq, uint32_t pos,
-			     bool solicited)
+/* Whether the CQ still has the ring that was looked up. */
+static inline bool cq_is_current(const struct cq_target *cq)
 {
+	return cq->shm->ring == cq->ref;
+}
+
+static inline enum cqe_place cq_place_for(const struct cq_target *cq, uint32_t len)
+{
+	return cq_ring_place_for(len);
+}
+
+/* As cq_ring_claim(). A failure is an overflow only if the CQ is current and @place no buffer. */
+static inline int cq_claim(struct node *node, const struct cq_target *cq, enum cqe_place place,
+			   struct cq_claim *claim)
+{
+	int err = unlikely(cq->shm->overflowed) ? ENOSPC :
+						  cq_ring_claim(&cq->ring, node->id, place, claim);
+
+	/* Whoever replaces the ring empties the old one afterwards. */
+	if (likely(err || cq_is_current(cq)))
+		return err;
+	cq_ring_cancel(claim);
+	return ESTALE;
+}
+
+/* As cq_ring_publish(), and fires the CQ if it is armed. Errors count as solicited. */
+static inline bool cq_publish(struct node *node, const struct cq_target *cq,
+			      const struct cq_claim *claim, bool solicited)
+{
+	if (unlikely(!cq_ring_publish(claim)))
+		return false;
 	if (unlikely((uint32_t)cq->shm->arm != load_relaxed(&cq->shm->announced)))
-		cq_fire(node, cq, pos, solicited);
+		cq_fire(node, cq, slot_pos(claim->word), solicited);
+	return true;
 }
 
 /* Fires an armed CQ for work that has no position in the ring. */

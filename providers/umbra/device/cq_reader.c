@@ -124,7 +124,7 @@ void cq_reader_sweep(struct cq_reader *reader,
 			continue;
 		if (slot->body.kind == CQE_FLUSH)
 			reader->ring.shm->markers--;
-		slot->stamp = 0;
+		slot->stamp = cqe_no_stamp(pos);
 		*place = slot_word(pos, 0, SLOT_VOID);
 	}
 

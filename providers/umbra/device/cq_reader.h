@@ -30,7 +30,7 @@ static inline struct shm_cqe *cq_reader_peek(struct cq_reader *reader)
 	struct shm_cqe *slot = cq_ring_slot(&reader->ring, reader->head);
 
 	if (likely(!reader->wary)) {
-		if (slot->stamp == cqe_stamp(reader->head)) /* pairs with cq_ring_publish() */
+		if (slot->stamp == reader->head) /* pairs with cq_ring_publish() */
 			return slot;
 		if (likely(reader->ring.shm->gaps == reader->gaps))
 			return NULL;

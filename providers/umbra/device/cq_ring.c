@@ -132,6 +132,7 @@ static inline int claim_within(const struct cq_ring *ring, uint32_t client, uint
 			*claim = (struct cq_claim){ cq_ring_slot(ring, pos), place,
 						    slot_word(pos, client, SLOT_CLAIMED) };
 			store_relaxed(&shm->tail, pos + 1);
+			__builtin_prefetch(cq_ring_slot(ring, pos + 4), 1);
 			if (unlikely(slot_state(*cq_ring_word(ring, pos - 1)) != SLOT_READY))
 				shm->gaps++; /* pairs with cq_reader_peek() */
 			return 0;
@@ -201,7 +202,7 @@ bool cq_ring_publish(const struct cq_claim *claim)
 	uint64_t word = claim->word;
 
 	/* Both release the entry to the reader. Once it has taken an entry it cannot abandon it. */
-	store_before_rmw(&claim->slot->stamp, cqe_stamp(slot_pos(word)));
+	store_before_rmw(&claim->slot->stamp, slot_pos(word));
 	if (likely(atomic_compare_exchange_strong(claim->place, &word,
 						  slot_word(slot_pos(word), 0, SLOT_READY))))
 		return true;
@@ -213,7 +214,7 @@ void cq_ring_cancel(const struct cq_claim *claim)
 {
 	uint64_t word = *claim->place;
 
-	claim->slot->stamp = 0;
+	claim->slot->stamp = cqe_no_stamp(slot_pos(claim->word));
 	/* Other producers move the word's position on as they step around the slot. */
 	while (slot_client(word) == slot_client(claim->word) &&
 	       !atomic_compare_exchange_weak(claim->place, &word,

@@ -44,15 +44,16 @@ struct cqe {
 	uint32_t byte_len;
 	uint32_t imm;
 	uint32_t source; /* the sender's QP */
+	uint32_t srq; /* that pos is an entry of, or zero */
 	uint8_t kind;
 	uint8_t place;
 	uint8_t wc_flags;
-	uint8_t pad;
+	uint8_t status;
 	uint8_t data[CQE_INLINE_MAX];
 };
 
 struct shm_cqe {
-	_Atomic uint64_t stamp; /* cqe_stamp() of its position once it is filled */
+	_Atomic uint32_t stamp; /* its position, once it is filled */
 	struct cqe body;
 };
 static_assert(sizeof(struct shm_cqe) == SHM_LINE, "completion entry");
@@ -129,9 +130,10 @@ static inline _Atomic uint64_t *cq_ring_word(const struct cq_ring *ring, uint32_
 	return (_Atomic uint64_t *)&ring->shm->slots[ring->size] + (pos & (ring->size - 1));
 }
 
-static inline uint64_t cqe_stamp(uint32_t pos)
+/* No position of the slot at @pos has this stamp. */
+static inline uint32_t cqe_no_stamp(uint32_t pos)
 {
-	return slot_word(pos, 0, SLOT_READY);
+	return pos + 1;
 }
 
 /* A ring for at least @entries completions has 1 << order slots and takes this many bytes. */

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "device/express.h"
 #include "device/requester.h"
 
 #define RNR_RETRY_FOREVER 7
@@ -107,7 +108,20 @@ static void fail_request(struct step *step, struct shm_qp *qp, uint64_t state)
 	qp_enter_error(step->node, qp, state);
 }
 
-static enum engine_result run_held(struct step *step, struct shm_qp *qp, unsigned int max_steps)
+static __attribute__((noinline)) enum outcome
+step_the_long_way(struct step *step, struct shm_qp *qp, uint64_t state, struct route *route)
+{
+	enum outcome outcome = requester_step(step, qp, state);
+
+	if (likely(outcome == STEP_OK) && route)
+		express_learn(step, qp, state, route);
+	if (outcome == STEP_OK || outcome == STEP_AGAIN || outcome == STEP_FAILED)
+		return outcome;
+	return keep_waiting(step, qp, outcome);
+}
+
+static enum engine_result run_held(struct step *step, struct shm_qp *qp, struct route *route,
+				   unsigned int max_steps)
 {
 	for (;;) {
 		uint64_t state = qp->state;
@@ -119,17 +133,15 @@ static enum engine_result run_held(struct step *step, struct shm_qp *qp, unsigne
 			return ENGINE_MORE;
 		store_relaxed(&step->lane->qpn, shm_id_of(state));
 
-		outcome = requester_step(step, qp, state);
+		if (!route || !express_send(step, qp, state, route, &outcome))
+			outcome = step_the_long_way(step, qp, state, route);
 		if (likely(outcome == STEP_OK)) {
 			store_relaxed(&qp->sq.wait, SQ_RUNNING);
 			step->explain = false;
-		} else {
-			if (outcome != STEP_AGAIN && outcome != STEP_FAILED)
-				outcome = keep_waiting(step, qp, outcome);
-			if (outcome == STEP_FAILED)
-				fail_request(step, qp, state);
-			else if (outcome != STEP_AGAIN)
-				return ENGINE_WAITING;
+		} else if (outcome == STEP_FAILED) {
+			fail_request(step, qp, state);
+		} else if (outcome != STEP_AGAIN) {
+			return ENGINE_WAITING;
 		}
 
 		if (!engine_has_work(qp))
@@ -138,7 +150,8 @@ static enum engine_result run_held(struct step *step, struct shm_qp *qp, unsigne
 	}
 }
 
-enum engine_result engine_run(struct node *node, struct shm_qp *qp, unsigned int max_steps)
+enum engine_result engine_run(struct node *node, struct shm_qp *qp, struct route *route,
+			      unsigned int max_steps)
 {
 	enum engine_result result;
 	struct step step;
@@ -154,7 +167,7 @@ enum engine_result engine_run(struct node *node, struct shm_qp *qp, unsigned int
 		step.lane = lane_begin(node);
 		result = ENGINE_BUSY;
 		if (atomic_compare_exchange_strong(&qp->sq.owner, &none, node->id)) {
-			result = run_held(&step, qp, max_steps);
+			result = run_held(&step, qp, route, max_steps);
 			qp->sq.owner = 0;
 		}
 		lane_leave(step.lane);

@@ -15,8 +15,14 @@ enum engine_result {
 	ENGINE_MORE, /* the steps ran out */
 };
 
-/* Runs the send queue of @qp for up to @max_steps. The caller keeps @qp from being destroyed. */
-enum engine_result engine_run(struct node *node, struct shm_qp *qp, unsigned int max_steps);
+struct route;
+
+/*
+ * Runs the send queue of @qp for up to @max_steps. The caller keeps @qp from being destroyed.
+ * @route is its process's memory of the connection, or NULL.
+ */
+enum engine_result engine_run(struct node *node, struct shm_qp *qp, struct route *route,
+			      unsigned int max_steps);
 
 /* Whether the queue has requests, and a state in which they execute. */
 bool engine_has_work(struct shm_qp *qp);

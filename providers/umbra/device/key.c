@@ -130,15 +130,36 @@ bool key_stage(const struct span *span)
 	       atomic_compare_exchange_strong(&span->key->state, &state, state | KEY_STAGED);
 }
 
-void *key_staged_target(struct node *node, const struct key_use *use)
+static bool memorize(struct node *node, struct key_memo *memo, const struct key_use *use,
+		     uint32_t client, uint32_t any_of)
 {
 	struct key_view view;
 	uint64_t state;
+	struct shm_key *entry = read_entry(node, use->key, &view, &state);
 
-	if (!read_entry(node, use->key, &view, &state) || !(state & (KEY_VALID | KEY_DRAINING)) ||
-	    !permits(&view, state, use) || view.client != node->id || view.kind != KEY_HOST)
-		return NULL;
-	return (void *)(uintptr_t)(view.addr + (use->iova - view.iova));
+	if (!entry || !(state & any_of) || !permits(&view, state, use) || view.client != client ||
+	    view.kind != KEY_HOST)
+		return false;
+	*memo = (struct key_memo){ entry, state, view.iova, view.length, view.addr };
+	return true;
+}
+
+bool key_memorize(struct node *node, struct key_memo *memo, const struct key_use *use,
+		  uint32_t client, uint32_t flags)
+{
+	uint64_t state;
+
+	if (!memorize(node, memo, use, client, KEY_VALID))
+		return false;
+	state = memo->state;
+	memo->state |= flags | KEY_USED;
+	return state == memo->state ||
+	       atomic_compare_exchange_strong(&memo->entry->state, &state, memo->state);
+}
+
+bool key_memorize_staged(struct node *node, struct key_memo *memo, const struct key_use *use)
+{
+	return memorize(node, memo, use, node->id, KEY_VALID | KEY_DRAINING);
 }
 
 void key_publish(struct shm_key *entry, uint32_t key, const struct key_view *view)

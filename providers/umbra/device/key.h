@@ -103,8 +103,46 @@ void key_explain(struct node *node, const struct key_use *use, const char *role,
 /* Notes that data for @span will wait in a completion ring. Fails if the key has changed. */
 bool key_stage(const struct span *span);
 
-/* Where its own client delivers staged data, which it may do until the key has drained. */
-void *key_staged_target(struct node *node, const struct key_use *use);
+/* The last key that served for one purpose: a plain range of one client's. Starts zeroed. */
+struct key_memo {
+	struct shm_key *entry;
+	uint64_t state;
+	uint64_t iova;
+	uint64_t length;
+	uint64_t addr;
+};
+
+static inline bool key_memo_holds(const struct key_memo *memo)
+{
+	return memo->entry->state == memo->state;
+}
+
+static inline bool key_memo_serves(const struct key_memo *memo, const struct key_use *use)
+{
+	uint64_t offset = use->iova - memo->iova;
+
+	return key_of(memo->state) == use->key && memo->entry && key_memo_holds(memo) &&
+	       offset <= memo->length && use->length <= memo->length - offset;
+}
+
+static inline void *key_memo_address(const struct key_memo *memo, uint64_t iova)
+{
+	return (void *)(uintptr_t)(memo->addr + (iova - memo->iova));
+}
+
+/* Fills @memo from a key of @client that permits @use, having set @flags on it. */
+bool key_memorize(struct node *node, struct key_memo *memo, const struct key_use *use,
+		  uint32_t client, uint32_t flags);
+
+/* Like key_resolve(). The PD and the rights in @use must be the same each time. */
+static inline bool key_recall(struct node *node, struct key_memo *memo, const struct key_use *use,
+			      uint32_t client, uint32_t flags)
+{
+	return likely(key_memo_serves(memo, use)) || key_memorize(node, memo, use, client, flags);
+}
+
+/* Finds where its own client delivers staged data, which it may do until the key has drained. */
+bool key_memorize_staged(struct node *node, struct key_memo *memo, const struct key_use *use);
 
 /* Points an entry that is not valid at memory, under @key. */
 void key_publish(struct shm_key *entry, uint32_t key, const struct key_view *view);

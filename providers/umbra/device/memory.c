@@ -69,14 +69,15 @@ static long through_pid(struct shm_lane *lane, struct shm_client *client,
 		{ addr, copy->body },
 		{ addr + copy->body, copy->tail },
 	};
-	unsigned long remotes = copy->tail ? 3 : 2;
+	unsigned long remotes = 2;
 	char byte = 0;
 	long done;
 
 #ifdef __x86_64__
 	/* The local iovecs part the tail from the body, and x86 keeps two copies in order. */
 	remote[1].iov_len += copy->tail;
-	remotes = 2;
+#else
+	remotes += !!copy->tail;
 #endif
 	store_relaxed(&lane->iov[LANE_IOV_GUARD].base, (uintptr_t)&byte);
 	store_relaxed(&lane->iov[LANE_IOV_GUARD].len, 1);

@@ -130,6 +130,30 @@ static inline uint32_t responder_next(uint64_t word)
 	return (uint32_t)word;
 }
 
+/* Moves the responder on from @word. If that fails the QP has been reset, and starts afresh. */
+static inline void qp_advance_responder(struct shm_qp *qp, uint64_t word, uint32_t packets,
+					uint32_t receives)
+{
+	atomic_compare_exchange_strong(&qp->responder, &word,
+				       responder_word(word >> 56, responder_psn(word) + packets,
+						      responder_next(word) + receives));
+}
+
+/* For the holder of @qp's send queue: whether @peer has posted the receive at @pos. */
+static inline bool qp_peer_has_receive(struct shm_qp *qp, struct shm_qp *peer, uint64_t peer_state,
+				       uint32_t pos)
+{
+	uint32_t posted = load_relaxed(&qp->sq.peer_posted);
+
+	/* The receiver writes its index at every post: go to that line only when this runs out. */
+	if (likely(load_relaxed(&qp->sq.peer_state) == peer_state && (int32_t)(posted - pos) > 0))
+		return true;
+	posted = peer->rq_posted; /* acquires the entries from umbra_post_recv() */
+	store_relaxed(&qp->sq.peer_posted, posted);
+	store_relaxed(&qp->sq.peer_state, peer_state);
+	return posted != pos;
+}
+
 static inline uint32_t mtu_bytes(uint32_t mtu)
 {
 	return 128u << (mtu <= IBV_MTU_4096 ? mtu : IBV_MTU_4096);

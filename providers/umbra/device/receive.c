@@ -5,36 +5,22 @@
 
 #include "device/responder.h"
 
-static bool receive_is_posted(struct responder *r)
-{
-	struct shm_sq *sq = &r->msg->from->sq;
-	uint32_t posted = load_relaxed(&sq->peer_posted);
-
-	/* The receiver writes its index at every post: go to that line only when this runs out. */
-	if (load_relaxed(&sq->peer_state) == r->state && (int32_t)(posted - r->pos) > 0)
-		return true;
-	posted = r->qp->rq_posted; /* acquires the entries from umbra_post_recv() */
-	store_relaxed(&sq->peer_posted, posted);
-	store_relaxed(&sq->peer_state, r->state);
-	return posted != r->pos;
-}
-
 enum outcome receive_find(struct responder *r)
 {
 	struct recv_wqe *wqe;
-	uint32_t room;
+	struct wq_view rq;
 
 	r->pos = responder_next(r->word);
-	if (!receive_is_posted(r))
+	if (!qp_peer_has_receive(r->msg->from, r->qp, r->state, r->pos))
 		return step_wait(r->step, STEP_NO_RECEIVE,
 				 "the peer, QP %#x, has posted no receive", r->msg->to_qpn);
-
-	wqe = wq_entry(r->step->node, &r->qp->recv_wq, r->pos, sizeof(*wqe), &room);
-	if (unlikely(!wqe))
+	if (unlikely(!wq_open(r->step->node, &r->qp->recv_wq, sizeof(*wqe), &rq)))
 		return step_wait(r->step, STEP_NO_RESOURCE, "the peer's queue cannot be mapped");
+
+	wqe = wq_at(&rq, r->pos);
 	r->sges = (const struct wqe_sge *)(wqe + 1);
-	r->num_sges = min_u64(wqe->count, min_u64(room / sizeof(struct wqe_sge), UMBRA_MAX_SGE));
-	__builtin_prefetch((char *)r->sges + room + 2 * SHM_LINE);
+	r->num_sges = wq_clamp_sges(&rq, sizeof(*wqe), wqe->count);
+	__builtin_prefetch(wq_at(&rq, r->pos + 6));
 	return STEP_OK;
 }
 
@@ -67,10 +53,9 @@ static enum outcome publish(struct responder *r, const struct cq_target *cq,
 		return STEP_AGAIN;
 	}
 	claim->slot->body = *cqe;
-	if (unlikely(!cq_ring_publish(claim)))
-		return STEP_AGAIN;
-	cq_signal(r->step->node, cq, slot_pos(claim->word), r->msg->wqe.flags & IBV_SEND_SOLICITED);
-	return STEP_OK;
+	return cq_publish(r->step->node, cq, claim, r->msg->wqe.flags & IBV_SEND_SOLICITED) ?
+		       STEP_OK :
+		       STEP_AGAIN;
 }
 
 static enum outcome open_cq(struct responder *r, struct cq_target *cq)
@@ -85,9 +70,8 @@ static enum outcome push(struct responder *r, const struct cq_target *cq, const 
 {
 	struct cq_claim claim;
 
-	if (unlikely(cq->shm->overflowed ||
-		     cq_ring_claim(&cq->ring, r->step->node->id, CQE_INLINE, &claim))) {
-		if (!step_still_valid(r->step))
+	if (unlikely(cq_claim(r->step->node, cq, CQE_INLINE, &claim))) {
+		if (!step_still_valid(r->step) || !cq_is_current(cq))
 			return STEP_AGAIN;
 		cq_overflow(r->step->node, cq);
 		return responder_refuse_for(r, NAK_FATAL,
@@ -141,7 +125,7 @@ static bool stage(struct responder *r, const struct sgl *buffers, enum cqe_place
 		return true;
 	}
 
-	if (cq.shm->overflowed || cq_ring_claim(&cq.ring, r->step->node->id, place, &claim))
+	if (cq_claim(r->step->node, &cq, place, &claim))
 		return false;
 	result = sgl_read(r->step, &msg->local, 0,
 			  cq_ring_buffer(&cq.ring, slot_pos(claim.word), place, msg->length),

@@ -29,11 +29,12 @@ static enum outcome load_request(struct step *step, struct request_msg *msg, uin
 {
 	struct shm_qp *qp = msg->from;
 	const struct send_wqe *wqe;
-	uint32_t room;
+	struct wq_view sq;
 
-	wqe = wq_entry(step->node, &qp->send_wq, pos, sizeof(*wqe), &room);
-	if (unlikely(!wqe))
+	sgl_init(&msg->local);
+	if (unlikely(!wq_open(step->node, &qp->send_wq, sizeof(*wqe), &sq)))
 		return step_wait(step, STEP_NO_RESOURCE, "the send queue cannot be mapped");
+	wqe = wq_at(&sq, pos);
 	msg->wqe = *wqe;
 	atomic_signal_fence(memory_order_seq_cst); /* the copy is checked, not a second fetch */
 	msg->op = opcode_info(msg->wqe.opcode);
@@ -41,13 +42,12 @@ static enum outcome load_request(struct step *step, struct request_msg *msg, uin
 		return step_fail(step, IBV_WC_LOC_QP_OP_ERR, "the QP has no opcode %u",
 				 msg->wqe.opcode);
 
-	sgl_init(&msg->local);
 	if (msg->wqe.flags & IBV_SEND_INLINE && !msg->op->local_access)
-		sgl_add(&msg->local, span_of_buffer(wqe + 1, min_u64(msg->wqe.count, room)));
+		sgl_add(&msg->local,
+			span_of_buffer(wqe + 1, min_u64(msg->wqe.count, sq.stride - sizeof(*wqe))));
 	else if (unlikely(!sgl_resolve(step, &msg->local, (const struct wqe_sge *)(wqe + 1),
-				       min_u64(min_u64(msg->wqe.count, UMBRA_MAX_SGE),
-					       room / sizeof(struct wqe_sge)),
-				       qp->pd, msg->op->local_access, UINT64_MAX))) {
+				       wq_clamp_sges(&sq, sizeof(*wqe), msg->wqe.count), qp->pd,
+				       msg->op->local_access, UINT64_MAX))) {
 		step->status = IBV_WC_LOC_PROT_ERR;
 		return STEP_FAILED;
 	}
@@ -87,6 +87,7 @@ static enum outcome store_old_value(struct step *step, struct request_msg *msg)
 	enum copy_result result;
 	struct sgl value;
 
+	step->guards[GUARD_RESPONDER].word = NULL;
 	sgl_init(&value);
 	sgl_add(&value, span_of_buffer(&msg->old_value, sizeof(msg->old_value)));
 	do {
@@ -110,36 +111,44 @@ static enum outcome overflowed(struct step *step, struct shm_qp *qp, uint64_t st
 	return STEP_FAILED;
 }
 
-static enum outcome report(struct step *step, struct shm_qp *qp, uint64_t state, uint32_t pos,
-			   const struct cq_target *cq)
+static enum outcome report(struct step *step, struct shm_qp *qp, uint64_t state,
+			   struct cq_target *cq)
 {
 	struct cq_claim claim;
 
-	do {
-		if (unlikely(cq->shm->overflowed ||
-			     cq_ring_claim(&cq->ring, step->node->id, CQE_DELIVERED, &claim)))
-			return overflowed(step, qp, state, cq);
+	for (;;) {
+		if (unlikely(cq_claim(step->node, cq, CQE_DELIVERED, &claim))) {
+			if (cq_is_current(cq) || !cq_open(step->node, cq->id, cq))
+				return overflowed(step, qp, state, cq);
+			continue;
+		}
 		/* As in the responder's publish(). The request is flushed instead. */
 		if (unlikely(qp_state(qp->state) == IBV_QPS_ERR)) {
 			cq_ring_cancel(&claim);
 			return STEP_AGAIN;
 		}
 		claim.slot->body.qpn = shm_id_of(state);
-		claim.slot->body.pos = pos;
+		claim.slot->body.pos = load_relaxed(&qp->sq.done);
 		claim.slot->body.kind = CQE_SEND;
-	} while (unlikely(!cq_ring_publish(&claim)));
-
-	cq_signal(step->node, cq, slot_pos(claim.word), false);
-	return STEP_OK;
+		if (likely(cq_publish(step->node, cq, &claim, false)))
+			return STEP_OK;
+	}
 }
 
-static void retire(struct shm_sq *sq, const struct request_msg *msg, uint32_t pos)
+enum outcome requester_finish(struct step *step, struct shm_qp *qp, uint64_t state,
+			      struct cq_target *cq, uint32_t length, uint32_t packets)
 {
+	enum outcome outcome = cq ? report(step, qp, state, cq) : STEP_OK;
+	struct shm_sq *sq = &qp->sq;
+
+	if (unlikely(outcome))
+		return outcome;
 	store_relaxed(&sq->offset, 0);
-	store_relaxed(&sq->psn, (msg->psn + msg->packets) & PSN_MASK);
+	store_relaxed(&sq->psn, (load_relaxed(&sq->psn) + packets) & PSN_MASK);
 	store_relaxed(&sq->messages, load_relaxed(&sq->messages) + 1);
-	store_relaxed(&sq->bytes, load_relaxed(&sq->bytes) + msg->length);
-	store_release(&sq->done, pos + 1);
+	store_relaxed(&sq->bytes, load_relaxed(&sq->bytes) + length);
+	store_release(&sq->done, load_relaxed(&sq->done) + 1);
+	return STEP_OK;
 }
 
 enum outcome requester_step(struct step *step, struct shm_qp *qp, uint64_t state)
@@ -172,12 +181,7 @@ enum outcome requester_step(struct step *step, struct shm_qp *qp, uint64_t state
 		return STEP_OK;
 	}
 
-	step->guards[GUARD_RESPONDER].word = NULL;
-	if (msg.op->class == OP_ATOMIC)
-		outcome = store_old_value(step, &msg);
-	if (likely(!outcome) && signaled)
-		outcome = report(step, qp, state, pos, &cq);
-	if (likely(!outcome))
-		retire(&qp->sq, &msg, pos);
-	return outcome;
+	if (msg.op->class == OP_ATOMIC && unlikely(store_old_value(step, &msg)))
+		return STEP_FAILED;
+	return requester_finish(step, qp, state, signaled ? &cq : NULL, msg.length, msg.packets);
 }

@@ -3,6 +3,7 @@
 #ifndef UMBRA_DEVICE_REQUESTER_H
 #define UMBRA_DEVICE_REQUESTER_H
 
+#include "device/cq.h"
 #include "device/step.h"
 
 /*
@@ -10,5 +11,9 @@
  * progress: the request is complete once sq.done has moved.
  */
 enum outcome requester_step(struct step *step, struct shm_qp *qp, uint64_t state);
+
+/* Completes the first request, which has been executed, in @cq unless that is NULL. */
+enum outcome requester_finish(struct step *step, struct shm_qp *qp, uint64_t state,
+			      struct cq_target *cq, uint32_t length, uint32_t packets);
 
 #endif

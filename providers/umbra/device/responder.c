@@ -215,9 +215,6 @@ enum outcome responder_handle(struct step *step, struct request_msg *msg)
 	if (likely(!outcome))
 		outcome = execute(&r);
 	if (likely(!outcome) && request_ends(msg))
-		atomic_compare_exchange_strong(
-			&r.qp->responder, &r.word,
-			responder_word(qp_epoch(r.state), msg->psn + msg->packets,
-				       responder_next(r.word) + msg->op->takes_recv));
+		qp_advance_responder(r.qp, r.word, msg->packets, msg->op->takes_recv);
 	return outcome;
 }

@@ -5,6 +5,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 #include <time.h>
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
@@ -35,6 +36,17 @@ static inline uint64_t align_up(uint64_t value, uint64_t unit)
 static inline unsigned int order_of(uint64_t value)
 {
 	return value > 1 ? 64 - __builtin_clzll(value - 1) : 0;
+}
+
+/* memcpy() without the call, for the sizes at which that is most of the cost. */
+static inline void copy_small(void *to, const void *from, size_t len)
+{
+	if (len >= 8 && len <= 16) {
+		memcpy(to, from, 8);
+		memcpy((char *)to + len - 8, (const char *)from + len - 8, 8);
+	} else {
+		memcpy(to, from, len);
+	}
 }
 
 #define NSEC_PER_SEC UINT64_C(1000000000)

@@ -73,19 +73,37 @@ static inline uint32_t recv_wqe_stride(uint32_t sges)
 	return align_up(sizeof(struct recv_wqe) + sges * sizeof(struct wqe_sge), SHM_LINE / 2);
 }
 
-/* The entry at @pos, with the @room that follows its @header bytes. NULL if out of reach. */
-static inline void *wq_entry(struct node *node, struct shm_wq *wq, uint32_t pos, uint32_t header,
-			     uint32_t *room)
-{
-	uint32_t stride = wq->stride;
-	uint32_t size = wq->size;
+/* A process's checked view of a work queue. */
+struct wq_view {
 	char *entries;
+	uint32_t mask;
+	uint32_t stride;
+};
 
-	if (unlikely(!size || stride < header || stride % 8))
-		return NULL;
-	entries = node_at(node, wq->entries, (uint64_t)size * stride);
-	*room = stride - header;
-	return entries ? entries + (size_t)(pos & (size - 1)) * stride : NULL;
+/* Returns false if the queue is empty, out of reach, or has entries shorter than @least. */
+static inline bool wq_open(struct node *node, struct shm_wq *wq, uint32_t least,
+			   struct wq_view *view)
+{
+	uint32_t size = wq->size;
+
+	view->stride = wq->stride;
+	view->mask = size - 1;
+	if (unlikely(!size || view->stride < least || view->stride % 8))
+		return false;
+	view->entries = node_at(node, wq->entries, (uint64_t)size * view->stride);
+	return view->entries;
+}
+
+static inline void *wq_at(const struct wq_view *view, uint32_t pos)
+{
+	return view->entries + (size_t)(pos & view->mask) * view->stride;
+}
+
+/* How many of @count scatter/gather entries can follow a header of @header bytes. */
+static inline uint32_t wq_clamp_sges(const struct wq_view *view, uint32_t header, uint32_t count)
+{
+	return min_u64(min_u64(count, UMBRA_MAX_SGE),
+		       (view->stride - header) / sizeof(struct wqe_sge));
 }
 
 enum opcode_class {

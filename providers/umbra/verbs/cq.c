@@ -74,7 +74,7 @@ static int destroy_shared(struct umbra_cq *cq)
 {
 	struct umbra_context *ctx = cq->ctx;
 	struct ibv_cq *ibcq = &cq->ibv;
-	struct cmd_destroyed events;
+	struct cmd_destroyed events = { 0 };
 	int err;
 
 	/* Under the lock, so that no deregistration goes through a ring that is being freed. */

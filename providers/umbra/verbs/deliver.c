@@ -10,7 +10,7 @@ bool umbra_cq_deliver(struct umbra_cq *cq, struct umbra_qp *qp, const struct cqe
 		      uint32_t cq_pos)
 {
 	const char *data = cq_ring_buffer(&cq->reader.ring, cq_pos, cqe->place, cqe->byte_len);
-	struct recv_wqe *wqe = umbra_wq_entry(&qp->rq, cqe->pos);
+	struct recv_wqe *wqe = wq_at(&qp->rq.ring, cqe->pos);
 	const struct wqe_sge *sges = (const struct wqe_sge *)(wqe + 1);
 	uint32_t count = min_u64(load_relaxed(&wqe->count), qp->rq.max_sge);
 	uint32_t left = cqe->byte_len;
@@ -23,14 +23,13 @@ bool umbra_cq_deliver(struct umbra_cq *cq, struct umbra_qp *qp, const struct cqe
 			.length = min_u64(sges[i].length, left),
 			.iova = sges[i].addr,
 		};
-		void *buf;
 
 		if (!use.length)
 			continue;
-		buf = key_staged_target(cq->ctx->node, &use);
-		if (unlikely(!buf))
+		if (unlikely(!key_memo_serves(&qp->rq.memo, &use)) &&
+		    !key_memorize_staged(cq->ctx->node, &qp->rq.memo, &use))
 			break;
-		memcpy(buf, data, use.length);
+		copy_small(key_memo_address(&qp->rq.memo, use.iova), data, use.length);
 		data += use.length;
 		left -= use.length;
 	}

@@ -31,7 +31,7 @@ static void ask_for_backstop(struct umbra_qp *qp)
 void umbra_qp_run(struct umbra_qp *qp)
 {
 	struct umbra_context *ctx = qp->ctx;
-	enum engine_result result = engine_run(ctx->node, qp->shm, UINT_MAX);
+	enum engine_result result = engine_run(ctx->node, qp->shm, &qp->route, UINT_MAX);
 
 	if (likely(result == ENGINE_IDLE || result == ENGINE_BUSY))
 		return;
@@ -54,7 +54,7 @@ void umbra_retry_waiting(struct umbra_context *ctx)
 	qp = TAILQ_FIRST(&ctx->waiting);
 	if (qp) {
 		unlist(ctx, qp);
-		if (engine_run(ctx->node, qp->shm, UINT_MAX) != ENGINE_IDLE) {
+		if (engine_run(ctx->node, qp->shm, &qp->route, UINT_MAX) != ENGINE_IDLE) {
 			ask_for_backstop(qp);
 			enlist(ctx, qp);
 		}

@@ -87,7 +87,7 @@ static int queue_send(struct umbra_qp *qp, const struct ibv_send_wr *wr, uint32_
 	if (unlikely(err))
 		return err;
 
-	wqe = umbra_wq_entry(&qp->sq, pos);
+	wqe = wq_at(&qp->sq.ring, pos);
 	wqe->opcode = wr->opcode;
 	wqe->flags = wr->send_flags | qp->forced_flags;
 	set_operands(wqe, wr, op);
@@ -184,8 +184,8 @@ static int queue_recv(struct umbra_wq *wq, const struct ibv_recv_wr *wr, uint32_
 
 	if (unlikely(err))
 		return err;
-	wqe = umbra_wq_entry(wq, pos);
-	__builtin_prefetch(umbra_wq_entry(wq, pos + 8), 1); /* the sender has read that line */
+	wqe = wq_at(&wq->ring, pos);
+	__builtin_prefetch(wq_at(&wq->ring, pos + 8), 1); /* the sender has read that line */
 	store_relaxed(&wqe->count, wr->num_sge);
 	length = copy_sges((struct wqe_sge *)(wqe + 1), wr->sg_list, wr->num_sge);
 	*shadow_at(&wq->shadow, pos) = (struct shadow_entry){

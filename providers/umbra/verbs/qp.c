@@ -40,12 +40,10 @@ static int init_wq(struct umbra_qp *qp, struct umbra_wq *wq, struct shm_wq *shm,
 	if (shadow_init(&wq->shadow, max_wr, WQ_FIRST_POS))
 		return ENOMEM;
 	wq->qp = qp;
-	wq->mask = size - 1;
-	wq->stride = stride;
-	if (!max_wr)
-		return 0;
-	wq->entries = node_at(qp->ctx->node, shm->entries, (uint64_t)size * stride);
-	return wq->entries ? 0 : ENOMEM;
+	return !max_wr || (wq_open(qp->ctx->node, shm, stride, &wq->ring) &&
+			   wq->ring.mask == size - 1) ?
+		       0 :
+		       ENOMEM;
 }
 
 static void join_cq(struct umbra_wq *wq, struct ibv_cq *cq)

@@ -2,7 +2,7 @@
 #ifndef UMBRA_VERBS_QP_H
 #define UMBRA_VERBS_QP_H
 
-#include "device/qp.h"
+#include "device/express.h"
 #include "verbs/cq.h"
 #include "verbs/pd.h"
 #include "verbs/shadow.h"
@@ -10,9 +10,7 @@
 /* A send or a receive queue: the shared ring, and its shadow. */
 struct umbra_wq {
 	struct spinlock lock; /* among posters */
-	char *entries;
-	uint32_t mask;
-	uint32_t stride;
+	struct wq_view ring;
 	uint32_t max_sge;
 	struct shadow_queue shadow;
 
@@ -21,6 +19,7 @@ struct umbra_wq {
 	/* Under the CQ's lock. */
 	LIST_ENTRY(umbra_wq) cq_link;
 	TAILQ_ENTRY(umbra_wq) flush_link;
+	struct key_memo memo; /* for delivering */
 	bool flushing;
 	uint32_t flush_from; /* the CQ position at which its flush completions belong */
 };
@@ -33,6 +32,7 @@ struct umbra_qp {
 	uint32_t qpn;
 	uint32_t max_inline;
 	uint8_t forced_flags; /* added to every send's */
+	struct route route;
 	struct umbra_wq sq;
 	struct umbra_wq rq;
 
@@ -52,11 +52,6 @@ static inline struct umbra_qp *to_umbra_qp(struct ibv_qp *qp)
 static inline struct ibv_qp *to_ibv_qp(struct umbra_qp *qp)
 {
 	return &qp->abi.ex.qp_base;
-}
-
-static inline void *umbra_wq_entry(struct umbra_wq *wq, uint32_t pos)
-{
-	return wq->entries + (size_t)(pos & wq->mask) * wq->stride;
 }
 
 /* The result lives while the caller holds the lock of one of its CQs. */
