@@ -14,7 +14,7 @@ if(NOT private_version MATCHES "([0-9]+)$")
 endif()
 set(UMBRA_PLUGIN_ABI ${CMAKE_MATCH_1} CACHE INTERNAL "The N in libumbra-rdmavN.so")
 
-add_library(umbra-abi OBJECT check.c plugin.c slots.c)
+add_library(umbra-abi OBJECT check.c derived.c plugin.c slots.c)
 target_compile_definitions(umbra-abi PRIVATE
   ABI_NUMBER=${UMBRA_PLUGIN_ABI} ABI_RELEASE=${release})
 target_link_libraries(umbra-abi PUBLIC PkgConfig::IBVERBS ${CMAKE_DL_LIBS})

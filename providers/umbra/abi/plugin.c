@@ -50,6 +50,7 @@ static const struct abi_driver driver = {
 	.highest_kernel_abi = UINT32_MAX,
 	.matches = matches,
 	.open = open_device,
+	.import = umbra_alloc_context,
 	.new_device = new_device,
 	.free_device = free_device,
 };

@@ -154,8 +154,10 @@ void *abi_alloc_context(struct ibv_device *device, int cmd_fd, size_t size,
 void abi_uninit_context(struct verbs_context *context);
 
 /*
- * Defined by the verbs, and called for ibv_open_device(). It owns @cmd_fd even if it fails, and
- * must set async_fd and num_comp_vectors.
+ * Defined by the verbs, and called for ibv_open_device() and ibv_import_device(). It owns @cmd_fd
+ * even if it fails, and must set async_fd and num_comp_vectors. After an import libibverbs replaces
+ * async_fd with the result of the ioctl UVERBS_METHOD_ASYNC_EVENT_ALLOC on @cmd_fd, and closes the
+ * context if that fails.
  */
 struct verbs_context *umbra_alloc_context(struct ibv_device *device, int cmd_fd);
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "abi/private.h"
+#include "device/util.h"
 
 enum layout {
 	SINCE_36,
@@ -96,6 +97,15 @@ static const struct placement {
 #define OP_COUNT (sizeof(struct umbra_ops) / sizeof(void (*)(void)))
 static_assert(sizeof(placements) == OP_COUNT * sizeof(placements[0]), "a row for each operation");
 
+/* Slot 0 is taken in every release, so here it means that the release lacks the operation. */
+static const struct {
+	void (*function)(void);
+	uint8_t slot[LAYOUT_COUNT];
+} derived[] = {
+	{ (void (*)(void))abi_query_port_speed, { 0, 0, 64, 66, 72 } },
+	{ (void (*)(void))abi_reg_mr_ex, { 0, 71, 73, 75, 83 } },
+};
+
 void abi_set_ops(struct verbs_context *context, const struct umbra_ops *ops)
 {
 	struct abi_slots slots = { 0 };
@@ -103,5 +113,9 @@ void abi_set_ops(struct verbs_context *context, const struct umbra_ops *ops)
 	for (const struct placement *p = placements; p < placements + OP_COUNT; p++)
 		memcpy(&slots.slot[p->slot[LAYOUT]], (const char *)ops + p->offset,
 		       sizeof(slots.slot[0]));
+	abi_derive_from(ops);
+	for (size_t i = 0; i < ARRAY_SIZE(derived); i++)
+		if (derived[i].slot[LAYOUT])
+			slots.slot[derived[i].slot[LAYOUT]] = derived[i].function;
 	verbs_set_ops(context, &slots);
 }

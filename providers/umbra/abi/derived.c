@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: MIT
+/* Operations that only newer releases ask for, in terms of those that every release has. */
+#include <assert.h>
+#include <errno.h>
+#include <stdatomic.h>
+
+#include "abi/private.h"
+#include "device/profile.h"
+
+/* All contexts of a plugin have the same operations. */
+static _Atomic(abi_reg_mr_fn) reg_mr;
+
+void abi_derive_from(const struct umbra_ops *ops)
+{
+	atomic_store_explicit(&reg_mr, ops->reg_mr, memory_order_relaxed);
+}
+
+struct ibv_mr *abi_reg_mr_ex(struct ibv_pd *pd, const struct abi_mr_request *request)
+{
+	abi_reg_mr_fn reg = atomic_load_explicit(&reg_mr, memory_order_relaxed);
+	uint64_t iova;
+
+	/* The other fields are for dma-bufs, DMA handles and buffers that a provider allocates. */
+	if (!reg || request->mask & ~(uint64_t)(ABI_MR_HAS_IOVA | ABI_MR_HAS_ADDR)) {
+		errno = EOPNOTSUPP;
+		return NULL;
+	}
+	if (!(request->mask & ABI_MR_HAS_ADDR)) {
+		errno = EINVAL;
+		return NULL;
+	}
+	iova = request->mask & ABI_MR_HAS_IOVA ? request->iova : (uintptr_t)request->addr;
+	return reg(pd, request->addr, request->length, iova, request->access);
+}
+
+int abi_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
+{
+	static_assert(UMBRA_PORT_WIDTH == 2 && UMBRA_PORT_SPEED == 32, "four lanes of 25 Gb/s");
+
+	if (port != UMBRA_PORT)
+		return EINVAL;
+	*speed = 1000; /* in 100 Mb/s */
+	return 0;
+}
