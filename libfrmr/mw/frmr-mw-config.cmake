@@ -1,0 +1,11 @@
+# SPDX-License-Identifier: MIT
+include(CMakeFindDependencyMacro)
+find_dependency(frmr HINTS ${CMAKE_CURRENT_LIST_DIR}/../frmr)
+find_dependency(PkgConfig)
+pkg_check_modules(FRMR_IBVERBS QUIET IMPORTED_TARGET libibverbs)
+if(FRMR_IBVERBS_FOUND)
+  include(${CMAKE_CURRENT_LIST_DIR}/frmr-mw-targets.cmake)
+else()
+  set(frmr-mw_FOUND FALSE)
+  set(frmr-mw_NOT_FOUND_MESSAGE "install libibverbs-dev or rdma-core-devel")
+endif()
