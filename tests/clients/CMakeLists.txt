@@ -2,8 +2,10 @@
 umbra_add_script_test(clients_devinfo devinfo)
 umbra_add_script_test(clients_network_namespaces namespaces)
 
-# Both ends spin, and perftest gives up if its clock calibration is disturbed: each test has two
-# processors to itself.
+add_library(quick-clock MODULE quick_clock.c)
+set_target_properties(quick-clock PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+# Both ends spin: each test has two processors to itself.
 function(add_pair_test setting)
   string(JOIN "" name clients_ ${ARGN} _${setting})
   if(setting STREQUAL without_process_vm)
@@ -21,18 +23,18 @@ foreach(setting plain pid_namespaces without_process_vm)
   foreach(measure lat bw)
     add_pair_test(${setting} ib_atomic_${measure})
     foreach(operation send write read)
-      add_pair_test(${setting} ib_${operation}_${measure})
-      # With -a, perftest calibrates its clock for each of 23 sizes, which takes up to twelve
-      # seconds. Other settings and sanitized builds run the default and the largest size.
-      if(setting STREQUAL plain AND NOT UMBRA_SANITIZE)
-        add_pair_test(${setting} ib_${operation}_${measure} -a)
-      else()
-        add_pair_test(${setting} ib_${operation}_${measure} -s8388608)
-      endif()
+      add_pair_test(${setting} ib_${operation}_${measure} -a)
     endforeach()
   endforeach()
 endforeach()
 
+# -a sends five messages of each size; these fill the queues.
+foreach(operation send write read)
+  add_pair_test(plain ib_${operation}_bw)
+  add_pair_test(plain ib_${operation}_lat)
+endforeach()
+add_pair_test(without_process_vm ib_send_bw)
+add_pair_test(pid_namespaces ib_send_bw)
 add_pair_test(plain ib_send_lat -e)
 add_pair_test(plain ib_read_lat -e)
 add_pair_test(plain ib_write_bw -b -q4)

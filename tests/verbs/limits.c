@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Each stated number of objects can be reached, and the next one is refused. */
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "device/profile.h"
@@ -12,12 +15,31 @@ struct kind {
 	unsigned int held; /* by the side itself */
 };
 
+/* A call to a daemon on another processor spends most of its time waking that processor. */
+static void share_a_processor_with_the_daemon(void)
+{
+	char path[PATH_MAX], daemon[16];
+	cpu_set_t one;
+	FILE *lock;
+
+	snprintf(path, sizeof(path), "%s/lock", getenv("UMBRA_DIR"));
+	lock = expect_created(fopen(path, "r"));
+	expect_true(fgets(daemon, sizeof(daemon), lock));
+	fclose(lock);
+
+	CPU_ZERO(&one);
+	CPU_SET(sched_getcpu(), &one);
+	expect_ok(sched_setaffinity(0, sizeof(one), &one));
+	expect_ok(sched_setaffinity((pid_t)strtol(daemon, NULL, 10), sizeof(one), &one));
+}
+
 static void exhaust(struct kind kind)
 {
 	struct side *side = side_open(NULL);
 	void **objects = expect_created(calloc(kind.limit, sizeof(*objects)));
 	unsigned int count = kind.held;
 
+	share_a_processor_with_the_daemon();
 	while (count < kind.limit && (objects[count] = kind.create(side)))
 		count++;
 	describe("the last error was: %s", strerror(errno));
