@@ -267,6 +267,44 @@ static void device_can_ask_for_optional_access_flags(void **state)
 	assert_int_equal(access_seen, IBV_ACCESS_RELAXED_ORDERING);
 }
 
+#if ABI_RELEASE >= 59
+static struct ibv_mr *note_iova(struct ibv_pd *domain, void *addr, size_t length, uint64_t iova,
+				int access)
+{
+	mr.ibv.handle = iova;
+	return &mr.ibv;
+}
+
+static void extended_registration_of_an_address_is_a_plain_one(void **state)
+{
+	struct ibv_mr_init_attr attr = { .addr = (void *)0x1000, .length = 1, .iova = 7 };
+
+	abi_set_ops(verbs_get_ctx(context), &(struct umbra_ops){ .reg_mr = note_iova });
+	assert_null(ibv_reg_mr_ex(&pd, &attr));
+	assert_int_equal(errno, EINVAL);
+	attr.comp_mask = IBV_REG_MR_MASK_ADDR;
+	assert_ptr_equal(ibv_reg_mr_ex(&pd, &attr), &mr.ibv);
+	assert_int_equal(mr.ibv.handle, 0x1000);
+	attr.comp_mask |= IBV_REG_MR_MASK_IOVA;
+	assert_ptr_equal(ibv_reg_mr_ex(&pd, &attr), &mr.ibv);
+	assert_int_equal(mr.ibv.handle, 7);
+	attr.comp_mask = IBV_REG_MR_MASK_FD;
+	assert_null(ibv_reg_mr_ex(&pd, &attr));
+	assert_int_equal(errno, EOPNOTSUPP);
+}
+#endif
+
+#if ABI_RELEASE >= 62
+static void only_the_one_port_has_a_speed(void **state)
+{
+	uint64_t speed = 0;
+
+	assert_int_equal(ibv_query_port_speed(context, 1, &speed), 0);
+	assert_int_equal(speed, 1000);
+	assert_int_equal(ibv_query_port_speed(context, 2, &speed), EINVAL);
+}
+#endif
+
 static void context_holds_its_descriptor_and_device(void **state)
 {
 	int fd = dup(events[1]);
@@ -296,6 +334,12 @@ int main(void)
 		TEST(only_a_plain_mr_can_be_reregistered),
 		TEST(only_a_marked_qp_is_extended),
 		TEST(device_can_ask_for_optional_access_flags),
+#if ABI_RELEASE >= 59
+		TEST(extended_registration_of_an_address_is_a_plain_one),
+#endif
+#if ABI_RELEASE >= 62
+		TEST(only_the_one_port_has_a_speed),
+#endif
 		TEST(context_holds_its_descriptor_and_device),
 		TEST(library_built_against_passes_the_check),
 	};

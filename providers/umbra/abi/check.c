@@ -4,9 +4,6 @@
  * one corrupts the heap. So the running library is tried out on scratch objects, each with room
  * for whatever it may have grown to.
  */
-#include <dlfcn.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -62,19 +59,4 @@ static bool context_matches(void)
 bool abi_layout_matches(void)
 {
 	return qp_matches() && context_matches();
-}
-
-void abi_report_mismatch(void)
-{
-	const char *library = "libibverbs";
-	char path[PATH_MAX];
-	Dl_info info;
-
-	/* The name behind the links ends in the release. */
-	if (dladdr((void *)verbs_set_ops, &info) && realpath(info.dli_fname, path))
-		library = path;
-	fprintf(stderr,
-		"umbra: no device: the provider was built for rdma-core %d and does not fit %s; "
-		"build Umbra against that library\n",
-		ABI_RELEASE, library);
 }

@@ -2,6 +2,7 @@
 /* Registers the provider with libibverbs. */
 #include <stdlib.h>
 
+#include "abi/choose.h"
 #include "abi/private.h"
 #include "device/profile.h"
 
@@ -55,10 +56,25 @@ static const struct abi_driver driver = {
 	.free_device = free_device,
 };
 
+/*
+ * Public structures grow without notice, so an older library may pass smaller ones than the verbs
+ * fill in. A release that is newer than any known may have moved slots that the check cannot see.
+ */
+static bool fits(const struct abi_library *library)
+{
+	if (library->release &&
+	    (library->release < ABI_RELEASE || library->release > ABI_NEWEST_RELEASE))
+		return false;
+	return abi_layout_matches();
+}
+
 static __attribute__((constructor)) void register_driver(void)
 {
-	if (abi_layout_matches())
+	struct abi_library library;
+
+	abi_find_library(&library);
+	if (fits(&library))
 		verbs_register_driver(&driver);
-	else if (getenv("UMBRA_DIR")) /* an installed plugin is loaded into other programs too */
-		abi_report_mismatch();
+	else
+		abi_hand_over(&library);
 }

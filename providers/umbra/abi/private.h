@@ -92,7 +92,4 @@ void abi_set_ops(struct verbs_context *context, const struct umbra_ops *ops);
 /* Whether the libibverbs in this process lays out its structures as the one built against. */
 bool abi_layout_matches(void);
 
-/* Says on standard error which two libraries differ, and what to do about it. */
-void abi_report_mismatch(void);
-
 #endif

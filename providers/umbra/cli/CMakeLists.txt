@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-add_executable(umbra demo.c enter.c env.c main.c program.c run.c show.c table.c text.c)
+add_executable(umbra add_plugin.c demo.c enter.c env.c main.c program.c run.c show.c table.c text.c)
 target_link_libraries(umbra PRIVATE umbra-common PkgConfig::JSONC)
 
 # The command finds its parts relative to itself, so an installation can be moved.

@@ -18,6 +18,7 @@ struct command {
 };
 
 extern const struct command run_command, env_command, show_command, demo_command;
+extern const struct command add_plugin_command;
 
 /* Prints "umbra: ..." to standard error, with control characters made harmless. Returns @status. */
 int cli_fail(int status, const char *fmt, ...) UMBRA_PRINTF(2, 3);

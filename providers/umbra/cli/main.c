@@ -11,10 +11,7 @@
 #include "device/util.h"
 
 static const struct command *const commands[] = {
-	&run_command,
-	&env_command,
-	&show_command,
-	&demo_command,
+	&run_command, &env_command, &show_command, &demo_command, &add_plugin_command,
 };
 
 static const struct command *running;

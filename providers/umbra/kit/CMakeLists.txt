@@ -1,0 +1,33 @@
+# SPDX-License-Identifier: MIT
+# What `umbra add-plugin` needs: the provider's sources, and a script that compiles them.
+set(source_dir ${CMAKE_INSTALL_DATADIR}/umbra/src)
+get_filename_component(top ${CMAKE_CURRENT_SOURCE_DIR} DIRECTORY)
+
+set(sources)
+set(directories)
+foreach(target umbra-abi umbra-common umbra-device umbra-provider)
+  get_target_property(directory ${target} SOURCE_DIR)
+  get_target_property(files ${target} SOURCES)
+  file(RELATIVE_PATH relative ${top} ${directory})
+  list(TRANSFORM files PREPEND ${relative}/)
+  list(APPEND sources ${files})
+  list(APPEND directories ${directory})
+endforeach()
+list(JOIN sources " " sources)
+list(REMOVE_DUPLICATES directories)
+file(GLOB public_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/*)
+
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${source_dir})
+foreach(directory IN LISTS directories public_headers)
+  get_filename_component(name ${directory} NAME)
+  file(CREATE_LINK ${directory} ${PROJECT_BINARY_DIR}/${source_dir}/${name} SYMBOLIC)
+  install(DIRECTORY ${directory} DESTINATION ${source_dir} FILES_MATCHING PATTERN "*.[ch]")
+endforeach()
+
+foreach(dir LIB DATA)
+  file(RELATIVE_PATH to_${dir} ${CMAKE_INSTALL_FULL_LIBEXECDIR}/umbra
+    ${CMAKE_INSTALL_FULL_${dir}DIR})
+endforeach()
+set(script ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBEXECDIR}/umbra/add-plugin)
+configure_file(add-plugin.in ${script} @ONLY)
+install(PROGRAMS ${script} DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/umbra)
