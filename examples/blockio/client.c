@@ -7,6 +7,9 @@
 
 #define RESOLVE_MS 2000
 
+/* Soft-RoCE reports an invalidation with the kernel's own flag, which has another value. */
+#define WITH_INVALIDATE (IBV_WC_WITH_INV | 1 << 2)
+
 /* @call is the result of the call that leads to the event. @message takes its private data. */
 static int await_cm(struct client *client, int call, enum rdma_cm_event_type expected,
 		    union message *message)
@@ -163,7 +166,7 @@ static int take_reply(struct client *client, const struct ibv_wc *wc, uint32_t *
 	io->awaits_reply = false;
 	if (io->window) {
 		/* Until its key is gone, the server could still change the buffer. */
-		if (!(wc->wc_flags & IBV_WC_WITH_INV) || wc->invalidated_rkey != io->rkey)
+		if (!(wc->wc_flags & WITH_INVALIDATE) || wc->invalidated_rkey != io->rkey)
 			return report(EPROTO, "a reply left its key valid");
 		frmr_mw_put(client->windows, io->window);
 		io->window = NULL;
