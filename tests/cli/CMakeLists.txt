@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-foreach(name usage run env fabric show demo)
+foreach(name usage run env fabric show demo doctor)
   umbra_add_script_test(cli-${name} ${name}.sh)
 endforeach()
 # Its programs poll in pairs.

@@ -17,7 +17,7 @@ struct command {
 	int (*run)(int argc, char **argv); /* argv[0] is the name; returns the exit status */
 };
 
-extern const struct command run_command, env_command, show_command, demo_command;
+extern const struct command run_command, env_command, show_command, demo_command, doctor_command;
 extern const struct command add_plugin_command;
 
 /* Prints "umbra: ..." to standard error, with control characters made harmless. Returns @status. */
@@ -31,6 +31,9 @@ void *cli_must(void *allocation) __attribute__((returns_nonnull));
 
 /* Returns a new string, or exits. */
 char *cli_format(const char *fmt, ...) UMBRA_PRINTF(1, 2) __attribute__((returns_nonnull));
+
+/* Becomes the program @name in Umbra's libexec directory. @argument may be NULL. */
+int cli_exec_part(const char *name, const char *argument);
 
 #define CLI_HELP_OPTION                        \
 	{                                      \

@@ -1,17 +1,20 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
+#include <limits.h>
 #include <locale.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/cli.h"
 #include "cli/text.h"
 #include "device/util.h"
 
 static const struct command *const commands[] = {
-	&run_command, &env_command, &show_command, &demo_command, &add_plugin_command,
+	&run_command,  &env_command,	&show_command,
+	&demo_command, &doctor_command, &add_plugin_command,
 };
 
 static const struct command *running;
@@ -60,6 +63,22 @@ int cli_fail(int status, const char *fmt, ...)
 	complain(fmt, args);
 	va_end(args);
 	return status;
+}
+
+int cli_exec_part(const char *name, const char *argument)
+{
+	char self[PATH_MAX];
+	char *path;
+
+	if (!realpath("/proc/self/exe", self))
+		return cli_fail(EXIT_FAILURE, "/proc/self/exe: %s", strerror(errno));
+	*strrchr(self, '/') = '\0';
+
+	path = cli_format("%s/" UMBRA_BIN_TO_LIBEXEC "/umbra/%s", self, name);
+	execv(path, (char *const[]){ path, (char *)argument, NULL });
+	cli_fail(EXIT_FAILURE, "cannot run %s: %s", path, strerror(errno));
+	free(path);
+	return EXIT_FAILURE;
 }
 
 static void print_usage(FILE *out)
@@ -115,10 +134,9 @@ static int print_help(void)
 	print_usage(stdout);
 	puts("\nUmbra is an RDMA device in user space. Unmodified programs see it as umbra0.\n");
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-		printf("  %-4s %-26s %s\n", commands[i]->name, commands[i]->arguments,
-		       commands[i]->summary);
+		printf("  %-12s %s\n", commands[i]->name, commands[i]->summary);
 	puts("\n"
-	     "  -h, --help      Print this, or after a subcommand its own help\n"
+	     "  -h, --help      Print this, or after a subcommand its arguments\n"
 	     "  -V, --version   Print the version\n"
 	     "\n"
 	     "Environment:\n"

@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: MIT
-#include <errno.h>
 #include <json.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "cli/ask.h"
 #include "cli/cli.h"
 #include "cli/table.h"
-#include "device/fabric.h"
 #include "device/tool.h"
 
 static const char *const table_names[UMBRA_TABLE_COUNT] = {
@@ -17,7 +16,8 @@ static const char *const table_names[UMBRA_TABLE_COUNT] = {
 	[UMBRA_TABLE_CLIENTS] = "clients",
 };
 
-static struct json_object *ask(int fd, enum umbra_table table)
+/* Looking changes nothing: a fabric without a directory or a daemon is an empty one. */
+static struct json_object *fetch(enum umbra_table table)
 {
 	const struct umbra_tool_show request = { .table = table };
 	struct json_object *rows;
@@ -29,11 +29,10 @@ static struct json_object *ask(int fd, enum umbra_table table)
 		.out_fds = &file,
 		.num_out_fds = 1,
 	};
+	enum answer answer = ask_daemon(&call);
 
-	if (umbra_ctrl_call(fd, &call)) {
-		cli_fail(EXIT_FAILURE, "%s", call.why);
-		return NULL;
-	}
+	if (answer != ANSWER_GIVEN)
+		return answer == ANSWER_NO_DAEMON ? cli_must(json_object_new_array()) : NULL;
 	rows = json_object_from_fd(file);
 	close(file);
 	if (json_object_is_type(rows, json_type_array))
@@ -41,30 +40,6 @@ static struct json_object *ask(int fd, enum umbra_table table)
 	json_object_put(rows);
 	cli_fail(EXIT_FAILURE, "cannot read the daemon's answer");
 	return NULL;
-}
-
-/* Looking changes nothing: a fabric without a directory or a daemon is an empty one. */
-static struct json_object *fetch(enum umbra_table table)
-{
-	struct umbra_fabric fabric;
-	struct json_object *rows;
-	char why[1024];
-	int fd, err;
-
-	err = umbra_fabric_open(&fabric, false, why, sizeof(why));
-	if (!err) {
-		err = umbra_ctrl_connect_to(&fabric, NULL, UMBRA_ROLE_TOOL, &fd, why, sizeof(why));
-		umbra_fabric_close(&fabric);
-	}
-	if (err == ENOENT || err == ECONNREFUSED)
-		return cli_must(json_object_new_array());
-	if (err) {
-		cli_fail(EXIT_FAILURE, "%s", why);
-		return NULL;
-	}
-	rows = ask(fd, table);
-	close(fd);
-	return rows;
 }
 
 static int show(int argc, char **argv)

@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: MIT
+/* The checks that need no libibverbs. The rest are checkup/'s, which runs as any program would. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <limits.h>
+#include <link.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "cli/enter.h"
+#include "cli/finding.h"
+#include "device/fabric.h"
+
+static bool check_library(void)
+{
+	void *handle = dlopen("libibverbs.so.1", RTLD_LAZY);
+	char path[PATH_MAX] = "found";
+	struct link_map *map;
+
+	if (!handle)
+		return finding(VERDICT_FAILED, "libibverbs",
+			       "install libibverbs1 (libibverbs on Fedora and RHEL), "
+			       "or correct LD_LIBRARY_PATH",
+			       "%s", dlerror());
+	if (!dlinfo(handle, RTLD_DI_LINKMAP, &map) && !realpath(map->l_name, path))
+		*path = '\0';
+	return finding(VERDICT_OK, "libibverbs", NULL, "%s", path);
+}
+
+static bool check_directory(void)
+{
+	struct umbra_fabric fabric;
+	char why[1024];
+
+	if (umbra_fabric_open(&fabric, true, why, sizeof(why)))
+		return finding(VERDICT_FAILED, "fabric directory",
+			       "set UMBRA_DIR to a short path that only you can write to", "%s",
+			       why);
+	umbra_fabric_close(&fabric);
+	return finding(VERDICT_OK, "fabric directory", NULL, "%s", fabric.path);
+}
+
+static bool check_daemon(void)
+{
+	if (!enter_fabric(getpid()))
+		return finding(VERDICT_FAILED, "daemon",
+			       "follow the message above, or set UMBRA_DIR to a new directory",
+			       "cannot be started or reached");
+	return finding(VERDICT_OK, "daemon", NULL, "answers");
+}
+
+static int doctor(int argc, char **argv)
+{
+	const struct option options[] = { CLI_HELP_OPTION, { 0 } };
+	int first = cli_parse(argc, argv, options, true);
+	bool library;
+
+	if (first < argc)
+		return cli_misuse("unexpected argument '%s'", argv[first]);
+	library = check_library();
+	if (!check_directory() || !check_daemon() || !library)
+		return EXIT_FAILURE;
+
+	/* The provider then says why it refuses something. */
+	setenv("UMBRA_LOG", "warn", 0);
+	return cli_exec_part("checkup", NULL);
+}
+
+const struct command doctor_command = {
+	.name = "doctor",
+	.arguments = "",
+	.summary = "Check that the device works here, and say how to fix it",
+	.details = "It checks libibverbs, the fabric, the plugin, the ways to reach another\n"
+		   "process's memory, and a transfer between two processes.\n",
+	.run = doctor,
+};
