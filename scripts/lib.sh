@@ -58,3 +58,8 @@ configure() {
 compile() {
 	cmake --build "$build" --parallel "$(nproc)" "$@" >&2
 }
+
+# The name of this machine's release, such as bookworm.
+debian_suite() {
+	sed -n 's/^VERSION_CODENAME=//p' /etc/os-release
+}

@@ -1,0 +1,176 @@
+# SPDX-License-Identifier: MIT
+%bcond_without check
+
+# The layout of libibverbs' private structures can change with any release, whatever its ABI number.
+%global rdma_core %((pkg-config --modversion libibverbs 2>/dev/null || echo 0.0.36) | cut -d. -f3)
+%global rdma_core_next %(expr %{rdma_core} + 1)
+
+# Plugins and the preload library are nothing to link against.
+%global __provides_exclude_from ^%{_libdir}/(libibverbs|umbra)/
+
+# No other package carries the static libraries' debugging information.
+%global __brp_strip_static_archive %{nil}
+
+Name:           umbra
+Version:        0.1.0
+Release:        1%{?dist}
+Summary:        RDMA device in user space
+Group:          Development/Tools
+License:        MIT
+Source0:        %{name}-%{version}.tar.gz
+ExclusiveArch:  x86_64 aarch64
+
+BuildRequires:  cmake >= 3.16
+BuildRequires:  gcc
+BuildRequires:  ninja-build
+BuildRequires:  pkgconfig(json-c)
+BuildRequires:  pkgconfig(libbsd)
+BuildRequires:  pkgconfig(libibverbs)
+BuildRequires:  pkgconfig(libnl-route-3.0)
+BuildRequires:  pkgconfig(librdmacm)
+%if %{with check}
+BuildRequires:  iproute
+BuildRequires:  pkgconfig(cmocka)
+BuildRequires:  python3
+BuildRequires:  util-linux
+%endif
+
+Requires:       libibverbs-provider-umbra%{?_isa} = %{version}-%{release}
+Recommends:     libibverbs-utils
+Suggests:       gcc
+
+%description
+Umbra gives unmodified libibverbs programs a RoCE adapter, for writing and
+testing RDMA software where there is none. It needs no privilege and no kernel
+module. Only programs started through the umbra command see it.
+
+%package -n libibverbs-provider-umbra
+Summary:        Provider of the Umbra device for libibverbs
+Group:          System Environment/Libraries
+Requires:       libfrmr%{?_isa} = %{version}-%{release}
+Requires:       (libibverbs%{?_isa} >= %{rdma_core} with libibverbs%{?_isa} < %{rdma_core_next})
+
+%description -n libibverbs-provider-umbra
+The plugin through which libibverbs drives Umbra, an RDMA device in user space.
+It matches no other adapter.
+
+%package -n libfrmr
+Summary:        Pools of fast-registration handles
+Group:          System Environment/Libraries
+
+%description -n libfrmr
+This library keeps memory keys and other handles that are slow to make in
+pools, and ages out the idle ones. It does not depend on libibverbs.
+
+%package -n libfrmr-devel
+Summary:        Development files for libfrmr
+Group:          Development/Libraries
+Requires:       libfrmr%{?_isa} = %{version}-%{release}
+Provides:       libfrmr-static = %{version}-%{release}
+
+%description -n libfrmr-devel
+The header, the static library and the manual pages of libfrmr.
+
+%package -n libfrmr-mw
+Summary:        Pool of RDMA memory windows
+Group:          System Environment/Libraries
+Requires:       libfrmr%{?_isa} = %{version}-%{release}
+
+%description -n libfrmr-mw
+This library pools type 2 memory windows on any libibverbs device that has
+them.
+
+%package -n libfrmr-mw-devel
+Summary:        Development files for libfrmr-mw
+Group:          Development/Libraries
+Requires:       libfrmr-devel%{?_isa} = %{version}-%{release}
+Requires:       libfrmr-mw%{?_isa} = %{version}-%{release}
+Requires:       pkgconfig(libibverbs)
+Provides:       libfrmr-mw-static = %{version}-%{release}
+
+%description -n libfrmr-mw-devel
+The header, the static library and the manual pages of libfrmr-mw.
+
+%prep
+%autosetup
+
+%build
+# Plain commands, since not every rpm comes with macros for CMake.
+%set_build_flags
+cmake -S . -B build -G Ninja -DCMAKE_BUILD_TYPE=None \
+    -DCMAKE_INSTALL_PREFIX=%{_prefix} -DCMAKE_INSTALL_LIBDIR=%{_lib} \
+    -DCMAKE_INSTALL_SO_NO_EXE=OFF -DUMBRA_TESTS=%{?with_check:ON}%{!?with_check:OFF}
+cmake --build build --verbose %{?_smp_mflags}
+
+%install
+DESTDIR=%{buildroot} cmake --install build
+mkdir %{buildroot}%{_libdir}/umbra/plugins
+
+%check
+%if %{with check}
+cd build && ctest --output-on-failure -R '^(abi-ops|device_|verbs_)'
+%endif
+
+%post -n libfrmr -p /sbin/ldconfig
+%postun -n libfrmr -p /sbin/ldconfig
+%post -n libfrmr-mw -p /sbin/ldconfig
+%postun -n libfrmr-mw -p /sbin/ldconfig
+
+%preun
+# What root has built with `umbra add-plugin`.
+if [ "$1" -eq 0 ]; then
+    find %{_libdir}/umbra/plugins -name '*-rdma-core-*.so' -delete || :
+fi
+
+%files
+%doc README.md docs/*.md
+%{_bindir}/umbra
+%dir %{_libdir}/umbra/plugins
+%{_libdir}/umbra/libumbra-preload.so
+%dir %{_libexecdir}/umbra
+%{_libexecdir}/umbra/add-plugin
+%{_libexecdir}/umbra/umbrad
+%dir %{_datadir}/bash-completion
+%dir %{_datadir}/bash-completion/completions
+%{_datadir}/bash-completion/completions/umbra
+%dir %{_datadir}/umbra
+%{_datadir}/umbra/src
+%{_mandir}/man1/umbra.1*
+
+%files -n libibverbs-provider-umbra
+%config(noreplace) %{_sysconfdir}/libibverbs.d/umbra.driver
+%{_libdir}/libibverbs/libumbra-rdmav*.so
+%dir %{_libdir}/umbra
+%{_libdir}/umbra/libumbra-stand-in.so
+
+%files -n libfrmr
+%license LICENSE
+%{_libdir}/libfrmr.so.1*
+
+%files -n libfrmr-devel
+%doc libfrmr/README.md
+%dir %{_includedir}/frmr
+%{_includedir}/frmr/frmr.h
+%dir %{_libdir}/cmake
+%{_libdir}/cmake/frmr
+%{_libdir}/libfrmr.a
+%{_libdir}/libfrmr.so
+%{_libdir}/pkgconfig/libfrmr.pc
+%{_mandir}/man3/frmr_pool*.3*
+%{_mandir}/man7/frmr.7*
+
+%files -n libfrmr-mw
+%{_libdir}/libfrmr-mw.so.1*
+
+%files -n libfrmr-mw-devel
+%doc examples/blockio
+%{_includedir}/frmr/mw.h
+%{_libdir}/cmake/frmr-mw
+%{_libdir}/libfrmr-mw.a
+%{_libdir}/libfrmr-mw.so
+%{_libdir}/pkgconfig/libfrmr-mw.pc
+%{_mandir}/man3/frmr_mw_*.3*
+
+%changelog
+* Fri Dec 25 2026 The Umbra authors <umbra@example.org> - 0.1.0-1
+- First release
