@@ -18,7 +18,7 @@
 #define MANY 6000
 
 /* These keep the device out of the link. */
-const struct conn_role tool_role, context_role;
+const struct conn_role tool_role, context_role, cm_role;
 
 static struct conn conn;
 static struct events *events;

@@ -15,6 +15,7 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include "daemon/cm/cm.h"
 #include "daemon/device.h"
 #include "daemon/life.h"
 #include "daemon/loop.h"
@@ -22,6 +23,11 @@
 #include "device/util.h"
 
 struct umbra_fabric daemon_fabric;
+
+unsigned int cm_raise_addr_change(int ifindex)
+{
+	return 0;
+}
 
 void device_set_gids(const uint8_t gids[UMBRA_GID_TABLE_LEN][16])
 {

@@ -7,6 +7,7 @@ add_library(umbrad-core STATIC
   client.c commands.c conn.c cq.c device.c events.c heap.c life.c loop.c netdev.c object.c qp.c
   reclaim.c show.c sysfs.c tool.c)
 target_link_libraries(umbrad-core PUBLIC umbra-device PkgConfig::JSONC PkgConfig::NLROUTE)
+add_subdirectory(cm)
 
 add_executable(umbrad main.c)
 target_link_libraries(umbrad PRIVATE umbrad-core)

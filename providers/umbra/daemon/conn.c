@@ -25,6 +25,7 @@ static const struct conn_role *const roles[UMBRA_ROLE_COUNT] = {
 	[UMBRA_ROLE_TOOL] = &tool_role,
 	[UMBRA_ROLE_CONTEXT] = &context_role,
 	[UMBRA_ROLE_EVENTS] = &events_role,
+	[UMBRA_ROLE_CM] = &cm_role,
 };
 
 static struct loop_watch listener;

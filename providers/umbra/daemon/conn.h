@@ -47,7 +47,7 @@ struct conn_role {
 };
 
 /* Defined by the code that serves each role. */
-extern const struct conn_role tool_role, context_role, events_role;
+extern const struct conn_role tool_role, context_role, events_role, cm_role;
 
 /* Records the reason that goes back to the caller, and returns @err. */
 int request_refuse(struct request *req, int err, const char *fmt, ...) UMBRA_PRINTF(3, 4);

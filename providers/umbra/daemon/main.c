@@ -15,6 +15,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/cm/cm.h"
 #include "daemon/conn.h"
 #include "daemon/device.h"
 #include "daemon/life.h"
@@ -173,6 +174,7 @@ static int start(void)
 		{ loop_init, "start the event loop" },
 		{ catch_signals, "catch signals" },
 		{ make_device, "make the device" },
+		{ cm_init, "start the connection manager" },
 		{ netdev_init, "write the sysfs tree" },
 		{ open_socket, "open the control socket" },
 		{ life_init, "open the users file" },

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 
+#include "daemon/cm/cm.h"
 #include "daemon/device.h"
 #include "daemon/loop.h"
 #include "daemon/netdev.h"
@@ -29,9 +30,10 @@ struct gid_table {
 };
 
 static struct gid_table current;
+static struct host last_seen;
 static struct nl_sock *queries, *notifications;
 
-static struct in6_addr map_ipv4(const void *addr)
+struct in6_addr netdev_map_ipv4(const void *addr)
 {
 	struct in6_addr gid = { .s6_addr = { [10] = 0xff, [11] = 0xff } };
 
@@ -62,7 +64,7 @@ static bool to_entry(const struct host *host, struct rtnl_addr *addr, int family
 
 	memset(entry, 0, sizeof(*entry));
 	if (family == AF_INET)
-		entry->gid = map_ipv4(nl_addr_get_binary_addr(local));
+		entry->gid = netdev_map_ipv4(nl_addr_get_binary_addr(local));
 	else
 		memcpy(&entry->gid, nl_addr_get_binary_addr(local), len);
 	return rtnl_link_i2name(host->links, rtnl_addr_get_ifindex(addr), entry->netdev,
@@ -108,11 +110,66 @@ static void fill_table(struct gid_table *table, const struct host *host)
 			  UMBRA_GID_TABLE_LEN, left_out);
 }
 
-static struct gid_table loopback_table(void)
+struct in6_addr netdev_first_gid(void)
 {
 	const struct in_addr loopback = { htonl(INADDR_LOOPBACK) };
 
-	return (struct gid_table){ .entry[0] = { map_ipv4(&loopback), "lo" } };
+	return netdev_map_ipv4(&loopback);
+}
+
+static struct gid_table loopback_table(void)
+{
+	return (struct gid_table){ .entry[0] = { netdev_first_gid(), "lo" } };
+}
+
+/* Returns the index of the interface that has @ip, or 0. */
+static int find_interface(const struct in6_addr *ip)
+{
+	int family = IN6_IS_ADDR_V4MAPPED(ip) ? AF_INET : AF_INET6;
+	struct nl_object *obj = last_seen.addrs ? nl_cache_get_first(last_seen.addrs) : NULL;
+	struct gid_entry entry;
+
+	if (family == AF_INET && ip->s6_addr[12] == IN_LOOPBACKNET)
+		return LOOPBACK_IFINDEX;
+	for (; obj; obj = nl_cache_get_next(obj))
+		if (to_entry(&last_seen, (struct rtnl_addr *)obj, family, &entry) &&
+		    IN6_ARE_ADDR_EQUAL(&entry.gid, ip))
+			return rtnl_addr_get_ifindex((struct rtnl_addr *)obj);
+	return 0;
+}
+
+bool netdev_find(const struct in6_addr *ip, struct netdev_address *found)
+{
+	int index = find_gid(&current, ip);
+
+	found->ifindex = find_interface(ip);
+	found->gid_index = index < 0 ? 0 : index;
+	found->gid = current.entry[found->gid_index].gid;
+	return found->ifindex;
+}
+
+static void report_new_hardware_addresses(const struct host *host)
+{
+	struct nl_object *obj = last_seen.links ? nl_cache_get_first(last_seen.links) : NULL;
+
+	for (; obj; obj = nl_cache_get_next(obj)) {
+		struct rtnl_link *before = (struct rtnl_link *)obj;
+		int ifindex = rtnl_link_get_ifindex(before);
+		struct rtnl_link *now = rtnl_link_get(host->links, ifindex);
+
+		if (!now)
+			continue;
+		if (rtnl_link_get_addr(before) && rtnl_link_get_addr(now) &&
+		    nl_addr_cmp(rtnl_link_get_addr(before), rtnl_link_get_addr(now)))
+			cm_raise_addr_change(ifindex);
+		rtnl_link_put(now);
+	}
+}
+
+static void free_host(struct host *host)
+{
+	nl_cache_free(host->addrs);
+	nl_cache_free(host->links);
 }
 
 /* Adds the host's addresses to a loopback_table(). On failure @table is as it was. */
@@ -124,13 +181,16 @@ static bool read_host(struct gid_table *table)
 	err = rtnl_link_alloc_cache(queries, AF_UNSPEC, &host.links);
 	if (!err)
 		err = rtnl_addr_alloc_cache(queries, &host.addrs);
-	if (err)
+	if (err) {
 		umbra_log(UMBRA_LOG_WARN, "cannot list the host's addresses: %s", nl_geterror(err));
-	else
-		fill_table(table, &host);
-	nl_cache_free(host.addrs);
-	nl_cache_free(host.links);
-	return !err;
+		free_host(&host);
+		return false;
+	}
+	fill_table(table, &host);
+	report_new_hardware_addresses(&host);
+	free_host(&last_seen);
+	last_seen = host;
+	return true;
 }
 
 /* The device learns first, so that a program can use any new GID that it finds in the tree. */

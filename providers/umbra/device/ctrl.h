@@ -22,6 +22,7 @@ enum umbra_role {
 	UMBRA_ROLE_TOOL, /* the umbra command */
 	UMBRA_ROLE_CONTEXT, /* an open device: see commands.h */
 	UMBRA_ROLE_EVENTS, /* after the greeting, the daemon alone writes: bare event records */
+	UMBRA_ROLE_CM, /* a process that uses librdmacm: see cm.h */
 	UMBRA_ROLE_COUNT,
 };
 

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * An open node is an empty, sealed memfd with an odd mode for a stamp. The kernel refuses write()
- * on it with EPERM and ioctl() with ENOTTY, which steers libibverbs to write() and sysfs. The file
- * itself says what it is, so there is no table of descriptors to keep true through dup, close,
- * fork, exec and SCM_RIGHTS, and no lock.
+ * An open node is a file on which write() fails, with an odd mode for a stamp. The file itself says
+ * what it is, so there is no table of descriptors to keep true through dup, close, fork, exec and
+ * SCM_RIGHTS, and no lock.
  */
 #include <assert.h>
 #include <errno.h>
@@ -11,15 +10,16 @@
 #include <linux/netlink.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "device/cm.h"
 #include "device/fabric.h"
 #include "device/util.h"
+#include "preload/cm.h"
 #include "preload/node.h"
 #include "preload/uverbs.h"
 
@@ -31,10 +31,14 @@ static const struct node {
 	unsigned int major;
 	unsigned int minor;
 	mode_t stamp; /* no execute bits, which vm.memfd_noexec can forbid */
-	int (*command)(const void *buf, size_t len);
+	nlink_t links;
+	int (*open)(int flags, int *fd);
+	int (*command)(int fd, const void *buf, size_t len);
 } nodes[] = {
-	{ "/dev/infiniband/" UVERBS_NAME, UVERBS_MAJOR, UVERBS_MINOR, S_IFREG | S_ISVTX | 0642,
-	  uverbs_command },
+	{ "/dev/infiniband/" UVERBS_NAME, UVERBS_MAJOR, UVERBS_MINOR, S_IFREG | S_ISVTX | 0642, 0,
+	  uverbs_open, uverbs_command },
+	{ "/dev/infiniband/" CM_NAME, CM_MAJOR, CM_MINOR, S_IFSOCK | S_ISVTX | 0642, 1, cm_open,
+	  cm_command },
 };
 
 static bool in_fabric(void)
@@ -61,8 +65,8 @@ const struct node *node_at(const char *path)
 
 static const struct node *node_stamped(mode_t mode, nlink_t links, uint64_t size)
 {
-	for (size_t i = 0; !links && !size && i < ARRAY_SIZE(nodes); i++)
-		if (mode == nodes[i].stamp && in_fabric())
+	for (size_t i = 0; !size && i < ARRAY_SIZE(nodes); i++)
+		if (mode == nodes[i].stamp && links == nodes[i].links && in_fabric())
 			return &nodes[i];
 	return NULL;
 }
@@ -76,7 +80,7 @@ static int fail(int err)
 /* System calls are raw here: other preloaded libraries hook libc's, and take locks in them. */
 int node_open(const struct node *node, int flags)
 {
-	const int seals = F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SEAL;
+	int old_errno = errno;
 	int err, fd;
 
 	if (flags & O_DIRECTORY)
@@ -84,17 +88,16 @@ int node_open(const struct node *node, int flags)
 	if ((flags & O_CREAT) && (flags & O_EXCL))
 		return fail(EEXIST);
 
-	fd = (int)syscall(SYS_memfd_create, node->path,
-			  MFD_ALLOW_SEALING | (flags & O_CLOEXEC ? MFD_CLOEXEC : 0));
-	if (fd < 0)
-		return -1;
+	err = node->open(flags, &fd);
+	if (err)
+		return fail(err);
 	if (syscall(SYS_fchmod, fd, node->stamp & ALLPERMS) ||
-	    syscall(SYS_fcntl, fd, F_ADD_SEALS, seals) ||
 	    syscall(SYS_fcntl, fd, F_SETFL, flags & O_NONBLOCK)) {
 		err = errno;
 		syscall(SYS_close, fd);
 		return fail(err);
 	}
+	errno = old_errno;
 	return fd;
 }
 
@@ -151,15 +154,15 @@ int node_after_statx(int ret, const char *path, struct statx *stx)
 ssize_t node_after_failed_write(int fd, const void *buf, size_t len, int old_errno)
 {
 	const struct node *node = NULL;
+	int err = errno;
 	struct stat st;
-	int err;
 
-	if (errno != EPERM)
+	if (err != EPERM && err != EPIPE)
 		return -1;
 	if (!syscall(SYS_fstat, fd, &st))
 		node = node_stamped(st.st_mode, st.st_nlink, st.st_size);
 
-	err = node ? node->command(buf, len) : EPERM;
+	err = node ? node->command(fd, buf, len) : err;
 	if (err)
 		return fail(err);
 	errno = old_errno;

@@ -1,12 +1,19 @@
 // SPDX-License-Identifier: MIT
-/* The one command that libibverbs sends to the kernel without asking the provider. */
+/*
+ * The open node is an empty, sealed memfd. The kernel refuses write() on it with EPERM and ioctl()
+ * with ENOTTY, which steers libibverbs to write() and sysfs. It sends only one command without
+ * asking the provider.
+ */
 #include <errno.h>
+#include <fcntl.h>
 #include <rdma/ib_user_verbs.h>
 #include <stdint.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "device/ctrl.h"
 #include "device/log.h"
+#include "device/sys.h"
 #include "preload/uverbs.h"
 
 /* The unit of the lengths in a command's header. */
@@ -35,7 +42,22 @@ static int create_comp_channel(const void *in, size_t in_len, size_t out_len)
 	return 0;
 }
 
-int uverbs_command(const void *buf, size_t len)
+int uverbs_open(int flags, int *fd)
+{
+	int err;
+
+	*fd = (int)syscall(SYS_memfd_create, "/dev/infiniband/" UVERBS_NAME,
+			   MFD_ALLOW_SEALING | (flags & O_CLOEXEC ? MFD_CLOEXEC : 0));
+	if (*fd < 0)
+		return errno;
+	if (!syscall(SYS_fcntl, *fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SEAL))
+		return 0;
+	err = errno;
+	sys_close(*fd);
+	return err;
+}
+
+int uverbs_command(int fd, const void *buf, size_t len)
 {
 	struct ib_uverbs_cmd_hdr hdr;
 

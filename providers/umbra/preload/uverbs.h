@@ -9,7 +9,10 @@
 #define UVERBS_MAJOR 231
 #define UVERBS_MINOR 192
 
+/* Makes the file that stands for the open node. Returns a positive errno. */
+int uverbs_open(int flags, int *fd);
+
 /* Executes a command that was written to the node. Returns a positive errno. */
-int uverbs_command(const void *buf, size_t len);
+int uverbs_command(int fd, const void *buf, size_t len);
 
 #endif

@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: MIT
+/* Events wait here, where they can be purged and migrated. The socket only says that they do. */
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "daemon/cm/id.h"
+#include "daemon/life.h"
+#include "device/log.h"
+#include "device/util.h"
+
+static RB_HEAD(channel_tree, cm_channel) channels = RB_INITIALIZER(&channels);
+
+/* An epoll set of all channels, which reports only those that have been closed. */
+static struct loop_watch hangups;
+
+static int compare_channels(const struct cm_channel *a, const struct cm_channel *b)
+{
+	return umbra_compare(a->inode, b->inode);
+}
+
+RB_GENERATE_INTERNAL(channel_tree, cm_channel, node, compare_channels,
+		     __attribute__((unused)) static)
+
+static uint64_t socket_inode(int fd)
+{
+	struct stat st;
+
+	return !fstat(fd, &st) && S_ISSOCK(st.st_mode) ? st.st_ino : 0;
+}
+
+struct cm_channel *channel_find(int program_fd)
+{
+	struct cm_channel key = { .inode = socket_inode(program_fd) };
+
+	return RB_FIND(channel_tree, &channels, &key);
+}
+
+int channel_open(int program_fd, int fd, pid_t pid)
+{
+	struct epoll_event watch = { 0 };
+	struct cm_channel *channel;
+	int err;
+
+	if (!socket_inode(program_fd) || channel_find(program_fd))
+		return EINVAL;
+	channel = calloc(1, sizeof(*channel));
+	if (!channel)
+		return ENOMEM;
+	watch.data.ptr = channel;
+	if (epoll_ctl(hangups.fd, EPOLL_CTL_ADD, fd, &watch)) {
+		err = errno;
+		free(channel);
+		return err;
+	}
+	channel->inode = socket_inode(program_fd);
+	channel->fd = fd;
+	channel->pid = pid;
+	TAILQ_INIT(&channel->events);
+	TAILQ_INIT(&channel->ids);
+	RB_INSERT(channel_tree, &channels, channel);
+	life_hold();
+	return 0;
+}
+
+static void channel_close(struct cm_channel *channel)
+{
+	struct cm_id *id, *next;
+
+	TAILQ_FOREACH_SAFE(id, &channel->ids, in_channel, next)
+		id_destroy(id);
+	RB_REMOVE(channel_tree, &channels, channel);
+	epoll_ctl(hangups.fd, EPOLL_CTL_DEL, channel->fd, NULL);
+	close(channel->fd);
+	free(channel);
+	life_release();
+}
+
+void channel_reap(void)
+{
+	struct epoll_event closed;
+
+	while (epoll_wait(hangups.fd, &closed, 1, 0) == 1)
+		channel_close(closed.data.ptr);
+}
+
+static void hung_up(struct loop_watch *watch, uint32_t events)
+{
+	channel_reap();
+}
+
+int channel_init(void)
+{
+	hangups = (struct loop_watch){ epoll_create1(EPOLL_CLOEXEC), hung_up };
+	return hangups.fd < 0 ? errno : loop_add(&hangups, EPOLLIN);
+}
+
+void channel_settle(struct cm_channel *channel, int program_fd)
+{
+	char byte;
+
+	if (!channel->signalled || !TAILQ_EMPTY(&channel->events))
+		return;
+	recv(program_fd, &byte, sizeof(byte), MSG_DONTWAIT);
+	channel->signalled = false;
+}
+
+static void enqueue(struct cm_channel *channel, struct cm_event *event)
+{
+	TAILQ_INSERT_TAIL(&channel->events, event, link);
+	if (!channel->signalled)
+		channel->signalled = send(channel->fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+}
+
+static void dequeue(struct cm_event *event)
+{
+	TAILQ_REMOVE(&event->id->channel->events, event, link);
+	event->id->events_queued--;
+	if (event->child)
+		event->id->backlog++;
+}
+
+struct cm_event *event_raise(struct cm_id *id, enum cm_event_type type, int status)
+{
+	struct cm_event *event;
+
+	if (!id->uid)
+		return NULL;
+	event = calloc(1, sizeof(*event));
+	if (!event) {
+		umbra_log(UMBRA_LOG_ERROR, "no memory for a CM event of process %d",
+			  id->channel->pid);
+		return NULL;
+	}
+	event->id = id;
+	event->resp.uid = id->uid;
+	event->resp.id = id->handle;
+	event->resp.event = type;
+	event->resp.status = status;
+	id->events_queued++;
+	enqueue(id->channel, event);
+	return event;
+}
+
+struct cm_event *event_fetch(struct cm_channel *channel)
+{
+	struct cm_event *event = TAILQ_FIRST(&channel->events);
+
+	if (!event)
+		return NULL;
+	dequeue(event);
+	event->id->events_reported++;
+	if (event->child)
+		channel_adopt(channel, event->child);
+	return event;
+}
+
+static struct cm_event *first_event_to_search(const struct cm_id *id)
+{
+	return id->events_queued ? TAILQ_FIRST(&id->channel->events) : NULL;
+}
+
+void event_purge(struct cm_id *id, const struct cm_group *group)
+{
+	struct cm_event *event, *next;
+
+	for (event = first_event_to_search(id); event; event = next) {
+		next = TAILQ_NEXT(event, link);
+		if (event->id != id || (group && event->group != group))
+			continue;
+		dequeue(event);
+		if (event->child)
+			id_destroy(event->child);
+		free(event);
+	}
+}
+
+void channel_adopt(struct cm_channel *channel, struct cm_id *id)
+{
+	struct cm_event *event, *next;
+
+	if (id->channel == channel)
+		return;
+	for (event = first_event_to_search(id); event; event = next) {
+		next = TAILQ_NEXT(event, link);
+		if (event->id != id)
+			continue;
+		TAILQ_REMOVE(&id->channel->events, event, link);
+		enqueue(channel, event);
+	}
+	if (id->channel)
+		TAILQ_REMOVE(&id->channel->ids, id, in_channel);
+	TAILQ_INSERT_TAIL(&channel->ids, id, in_channel);
+	id->channel = channel;
+}

@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: MIT */
+/* The connection manager as the rest of the daemon sees it. */
+#ifndef UMBRA_DAEMON_CM_CM_H
+#define UMBRA_DAEMON_CM_CM_H
+
+#define CM_EVERY_INTERFACE 0
+
+struct json_object;
+
+/* Called once, after loop_init(). Returns a positive errno. */
+int cm_init(void);
+
+/* Appends one flat object per id to the array @rows, all with the same members. */
+void cm_show(struct json_object *rows);
+
+/* Raises ADDR_CHANGE on the ids that are bound to an interface, and returns their number. */
+unsigned int cm_raise_addr_change(int ifindex);
+
+/*
+ * Raises DEVICE_REMOVAL on every id, and returns their number. Each loses its port and its
+ * connection, and can then only be destroyed.
+ */
+unsigned int cm_raise_device_removal(void);
+
+#endif

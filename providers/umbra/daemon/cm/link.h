@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: MIT */
+/* One end of a connection, or of a lookup of a UD service: InfiniBand's state machine. */
+#ifndef UMBRA_DAEMON_CM_LINK_H
+#define UMBRA_DAEMON_CM_LINK_H
+
+#include "daemon/cm/transport.h"
+#include "daemon/loop.h"
+
+enum link_state {
+	LINK_REQ_SENT, /* waits for a REP */
+	LINK_REQ_RCVD, /* waits for its owner to accept */
+	LINK_REP_SENT, /* waits for an RTU */
+	LINK_REP_RCVD, /* waits for its owner to confirm */
+	LINK_ESTABLISHED,
+	LINK_DREQ_SENT, /* waits for a DREP */
+	LINK_DREQ_RCVD, /* waits for its owner to disconnect too */
+	LINK_SIDR_SENT, /* waits for a SIDR_REP */
+	LINK_SIDR_RCVD, /* waits for its owner to accept */
+	LINK_TIMEWAIT, /* over, but messages may still be under way */
+	LINK_CLOSED,
+};
+
+struct cm_link {
+	RB_ENTRY(cm_link) by_id;
+	RB_ENTRY(cm_link) by_peer; /* passive links only */
+	void *owner; /* NULL once released */
+	enum link_state state;
+	bool passive;
+	bool acknowledged; /* an MRA has answered @last */
+	uint8_t retries; /* left for @last */
+	uint8_t timeout;
+	uint32_t id, peer_id;
+	uint64_t transaction; /* of the exchange that is under way */
+	struct cm_path path;
+	struct cm_offer ours, theirs;
+	struct cm_msg last; /* sent again if it seems lost */
+	struct loop_timer timer;
+};
+
+/* The layer above. Only requested() may release the link that it is given. */
+struct link_user {
+	/* Sets @link's owner, releases @link, or does neither and so has the peer ask again. */
+	void (*requested)(struct cm_link *link, const struct cm_msg *msg);
+	/* @msg has changed the state. */
+	void (*received)(struct cm_link *link, const struct cm_msg *msg);
+	/* The time in @state has run out. */
+	void (*expired)(struct cm_link *link, enum link_state state);
+};
+
+void link_init(const struct link_user *user);
+
+/* Sends @msg, a REQ or a SIDR_REQ. Returns NULL and sets errno on failure. */
+struct cm_link *link_request(void *owner, const struct cm_path *path, struct cm_msg *msg);
+
+/*
+ * Each returns EINVAL in a state that does not allow it. The caller fills in what it has to say in
+ * @msg, whose kind follows from the state.
+ */
+int link_accept(struct cm_link *link, struct cm_msg *msg);
+int link_reject(struct cm_link *link, struct cm_msg *msg);
+int link_confirm(struct cm_link *link);
+int link_disconnect(struct cm_link *link);
+
+/* Data has arrived, which is as good as an RTU. EISCONN if that has arrived too. */
+int link_establish(struct cm_link *link);
+
+/* Tells the peer, with @reason if this rejects it. @link frees itself. */
+void link_release(struct cm_link *link, uint16_t reason);
+
+const char *link_state_name(enum link_state state);
+
+#endif

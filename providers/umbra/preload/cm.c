@@ -1,0 +1,226 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A channel is a socket that cannot send, so that write() fails and brings the command here. It goes
+ * to the daemon over one connection for the whole process.
+ */
+#include "preload/cm.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "device/ctrl.h"
+#include "device/log.h"
+#include "device/sys.h"
+#include "device/util.h"
+#include "preload/cm_ids.h"
+
+/* Covers the connection and the notes of cm_ids.c. Nothing that holds it can be cancelled. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* The program does not know of this descriptor, and may close it or put another in its place. */
+static struct {
+	int fd;
+	uint64_t inode;
+} control = { .fd = -1 };
+
+static uint64_t socket_inode(int fd)
+{
+	struct stat st;
+
+	return !syscall(SYS_fstat, fd, &st) && S_ISSOCK(st.st_mode) ? st.st_ino : 0;
+}
+
+static bool is_connected(void)
+{
+	return control.fd >= 0 && socket_inode(control.fd) == control.inode;
+}
+
+static void hang_up(void)
+{
+	if (is_connected())
+		sys_close(control.fd);
+	control.fd = -1;
+}
+
+static void before_fork(void)
+{
+	pthread_mutex_lock(&lock);
+}
+
+static void after_fork(void)
+{
+	pthread_mutex_unlock(&lock);
+}
+
+static void after_fork_in_child(void)
+{
+	hang_up();
+	after_fork();
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(before_fork, after_fork, after_fork_in_child);
+}
+
+/* Returns what leave() needs. */
+static int enter(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	int cancel_state;
+
+	pthread_once(&once, watch_forks);
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	pthread_mutex_lock(&lock);
+	return cancel_state;
+}
+
+static void leave(int cancel_state)
+{
+	pthread_mutex_unlock(&lock);
+	pthread_setcancelstate(cancel_state, NULL);
+}
+
+static bool has_lost_daemon(int channel)
+{
+	struct pollfd state = { .fd = channel };
+
+	return syscall(SYS_ppoll, &state, 1, &(struct timespec){ 0 }, NULL, 0) == 1;
+}
+
+/* The first of the call's descriptors is the channel. EIO or ENODEV says that its daemon is gone. */
+static int call_daemon(struct umbra_call *call)
+{
+	int err = 0;
+
+	if (!is_connected()) {
+		control.fd = -1;
+		if (has_lost_daemon(call->in_fds[0]))
+			return ENODEV;
+		err = umbra_ctrl_connect(UMBRA_ROLE_CM, &control.fd, call->why, sizeof(call->why));
+		if (err)
+			return err;
+		control.inode = socket_inode(control.fd);
+	}
+	err = umbra_ctrl_call(control.fd, call);
+	if (err == EIO)
+		hang_up();
+	return err;
+}
+
+int cm_open(int flags, int *fd)
+{
+	int ends[2], cancel_state, err;
+	struct umbra_call call = { .op = CM_OP_OPEN, .in_fds = ends, .num_in_fds = 2 };
+
+	if (syscall(SYS_socketpair, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
+		return errno;
+	syscall(SYS_shutdown, ends[0], SHUT_WR);
+	if (!(flags & O_CLOEXEC))
+		syscall(SYS_fcntl, ends[0], F_SETFD, 0);
+
+	cancel_state = enter();
+	err = call_daemon(&call);
+	/* The connection was to a daemon that has died since. A new channel can use the next. */
+	if (err == EIO)
+		err = call_daemon(&call);
+	sys_close(ends[1]);
+	leave(cancel_state);
+	if (err) {
+		sys_close(ends[0]);
+		return umbra_refuse(err, "rdma_create_event_channel: %s", call.why);
+	}
+	*fd = ends[0];
+	return 0;
+}
+
+static int parse(struct cm_request *req, const void *buf, size_t len)
+{
+	const struct rdma_ucm_set_option *option = &req->set_option;
+
+	if (len < sizeof(req->hdr))
+		return umbra_refuse(EINVAL, "rdma_cm command of only %zu bytes", len);
+	if (!buf)
+		return umbra_refuse(EFAULT, "rdma_cm command at address 0");
+	memcpy(&req->hdr, buf, sizeof(req->hdr));
+	if (req->hdr.in > len - sizeof(req->hdr))
+		return umbra_refuse(EINVAL, "rdma_cm command of %zu bytes claims to have %zu", len,
+				    sizeof(req->hdr) + req->hdr.in);
+	memcpy(req->body, (const char *)buf + sizeof(req->hdr),
+	       min_u64(req->hdr.in, sizeof(req->body)));
+
+	if (req->hdr.cmd != RDMA_USER_CM_CMD_SET_OPTION || !option->optlen)
+		return 0;
+	if (!option->optval)
+		return umbra_refuse(EFAULT, "rdma_set_option: the value is at address 0");
+	memcpy(&req->option, (const void *)(uintptr_t)option->optval,
+	       min_u64(option->optlen, sizeof(req->option)));
+	return 0;
+}
+
+static int exchange(int fd, const struct cm_request *req, struct cm_reply *reply)
+{
+	bool migrates = req->hdr.cmd == RDMA_USER_CM_CMD_MIGRATE_ID;
+	int channels[] = { fd, migrates ? (int)req->migrate_id.fd : -1 };
+	uint64_t channel = socket_inode(fd), old_channel = migrates ? socket_inode(channels[1]) : 0;
+	struct umbra_call call = {
+		.op = CM_OP_COMMAND,
+		.in = req,
+		.in_len = sizeof(*req),
+		.in_fds = channels,
+		.num_in_fds = 1 + migrates,
+		.out = reply,
+		.out_len = sizeof(*reply),
+	};
+	int cancel_state = enter();
+	int err = call_daemon(&call);
+
+	/* The connection may have been older than the channel. */
+	if (err == EIO && !has_lost_daemon(fd))
+		err = call_daemon(&call);
+	if (err == EIO || err == ENODEV) {
+		cm_ids_answer(channel, req, reply);
+		err = 0;
+	} else if (!err && !reply->error) {
+		cm_ids_note(channel, old_channel, req, &reply->id);
+	}
+	leave(cancel_state);
+	return err ? umbra_refuse(err, "rdma_cm: %s", call.why) : 0;
+}
+
+/* As a device's own wait does, this honours O_NONBLOCK and SA_RESTART, and can be cancelled. */
+static int await_event(int fd)
+{
+	char byte;
+
+	return recv(fd, &byte, sizeof(byte), MSG_PEEK) < 0 ? errno : 0;
+}
+
+int cm_command(int fd, const void *buf, size_t len)
+{
+	struct cm_request req = { 0 };
+	struct cm_reply reply;
+	int err = parse(&req, buf, len);
+
+	/* EAGAIN from the daemon means that another thread has taken the event. */
+	do {
+		if (!err && req.hdr.cmd == RDMA_USER_CM_CMD_GET_EVENT)
+			err = await_event(fd);
+		if (!err)
+			err = exchange(fd, &req, &reply);
+		if (err)
+			return err;
+	} while (reply.error == EAGAIN);
+
+	if (reply.error)
+		return umbra_refuse((int)reply.error, "%.*s", (int)sizeof(reply.response),
+				    (const char *)reply.response.bytes);
+	if (reply.address)
+		memcpy((void *)(uintptr_t)reply.address, &reply.response,
+		       min_u64(min_u64(reply.len, req.hdr.out), sizeof(reply.response)));
+	return 0;
+}

@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * This process's notes on its ids, which let it see them out after the daemon has died. A channel
+ * is named by its inode. The caller serializes.
+ */
+#ifndef UMBRA_PRELOAD_CM_IDS_H
+#define UMBRA_PRELOAD_CM_IDS_H
+
+#include "device/cm.h"
+
+/* Follows a command that has succeeded. @old_channel is that of a migration. */
+void cm_ids_note(uint64_t channel, uint64_t old_channel, const struct cm_request *req,
+		 const struct cm_id_note *note);
+
+/* Stands in for a dead daemon: each id gets DEVICE_REMOVAL, and only tearing down succeeds. */
+void cm_ids_answer(uint64_t channel, const struct cm_request *req, struct cm_reply *reply);
+
+#endif
