@@ -10,7 +10,9 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "daemon/memory.h"
 #include "daemon/queues.h"
+#include "device/maps.h"
 #include "device/peer.h"
 
 /* The record that ibv_get_async_event() reads. */
@@ -68,6 +70,7 @@ static void publish(struct client *client, const struct cmd_open *cmd)
 {
 	struct shm_client *shm = shm_client(device_node->fabric, client->id);
 
+	memset(shm->pools, 0, sizeof(shm->pools));
 	shm->pid = cmd->pid;
 	shm->pid_namespace = cmd->pid_namespace;
 	shm->guard = cmd->guard;
@@ -104,6 +107,7 @@ int client_open(struct request *req)
 	client->conn = req->conn;
 	client->id = reply->id;
 	client->pid = cmd->pid;
+	client->file = cmd->file;
 	memcpy(client->name, cmd->name, sizeof(cmd->name));
 	client->async = async;
 	client->memory_fd = keep_fd(req, OPEN_FD_MEMORY);
@@ -142,8 +146,22 @@ static void free_lanes(struct client *client)
 	}
 }
 
+static struct client *heir_of(struct client *client)
+{
+	struct client *heir;
+
+	TAILQ_FOREACH(heir, &clients, link)
+		if (heir != client && heir->file == client->file)
+			break;
+	return heir;
+}
+
 void client_close(struct client *client)
 {
+	struct client *heir = heir_of(client);
+
+	if (heir)
+		memory_bequeath(client, heir);
 	/* Later tables hold the users of earlier ones. */
 	for (unsigned int i = SHM_TABLES; i--;)
 		while (!TAILQ_EMPTY(&client->objects[i]))
@@ -228,4 +246,12 @@ bool client_lane_is_stopped(uint32_t index)
 		return all_threads_are_stopped(client->tasks_fd);
 	snprintf(tid, sizeof(tid), "%u", lane->tid);
 	return thread_is_stopped(client->tasks_fd, tid);
+}
+
+bool client_may_access(uint32_t id, uint64_t addr, uint32_t len, bool write)
+{
+	struct client *client = client_find(id);
+
+	return client && addr + len >= addr &&
+	       maps_allow(client->tasks_fd, "../maps", addr, addr + len, write);
 }

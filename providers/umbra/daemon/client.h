@@ -10,6 +10,7 @@ struct client {
 	struct conn *conn;
 	uint32_t id;
 	uint32_t pid; /* in its own namespace */
+	uint64_t file; /* shared with the contexts that were imported from it */
 	char name[17];
 	int memory_fd;
 	int tasks_fd;
@@ -38,5 +39,7 @@ void client_raise(struct client *client, uint64_t element, uint32_t event);
 
 /* Whether the thread that uses a lane cannot run: it is stopped, or gone. */
 bool client_lane_is_stopped(uint32_t lane);
+
+bool client_may_access(uint32_t id, uint64_t addr, uint32_t len, bool write);
 
 #endif

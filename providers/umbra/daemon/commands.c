@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "daemon/client.h"
+#include "daemon/memory.h"
 #include "daemon/queues.h"
 
 static bool is_qp_event(uint32_t event)
@@ -74,53 +75,20 @@ static int is_stopped(struct request *req)
 	return 0;
 }
 
-/* An object that is nothing but its entry. */
-static int create_bare(struct request *req, enum shm_table table, uint32_t *id)
+static int may_access(struct request *req)
 {
-	struct object *object = object_create(req, table, sizeof(*object));
+	const struct cmd_range *cmd = req->in;
 
-	if (!object)
-		return errno;
-	*(_Atomic uint64_t *)object->shm = object_ident(object);
-	*id = object->id;
-	return 0;
+	if (client_may_access(cmd->client, cmd->addr, cmd->len, cmd->write))
+		return 0;
+	return request_refuse(req, EFAULT, "the range is not mapped with those rights");
 }
 
-static int create_pd(struct request *req)
+static int import(struct request *req)
 {
-	struct cmd_id *reply = req->out;
+	const struct cmd_object *cmd = req->in;
 
-	return create_bare(req, SHM_PD, &reply->id);
-}
-
-/* It succeeds if it makes any. */
-static int create_keys(struct request *req)
-{
-	const struct cmd_id *cmd = req->in;
-	struct cmd_keys *reply = req->out;
-	int err = 0;
-
-	while (!err && reply->count < min_u64(cmd->id, CMD_MAX_KEYS)) {
-		err = create_bare(req, SHM_KEY, &reply->ids[reply->count]);
-		reply->count += !err;
-	}
-	return reply->count ? 0 : err;
-}
-
-static int destroy_keys(struct request *req)
-{
-	const struct cmd_keys *cmd = req->in;
-	int err = 0;
-
-	for (uint32_t i = 0; i < min_u64(cmd->count, CMD_MAX_KEYS); i++) {
-		struct object *key = object_of(req, SHM_KEY, cmd->ids[i]);
-
-		if (key)
-			object_destroy(key);
-		else
-			err = EINVAL;
-	}
-	return err;
+	return object_of(req, cmd->table, cmd->id) ? 0 : ENOENT;
 }
 
 static int in_fd(const struct request *req, unsigned int index)
@@ -144,11 +112,9 @@ static void purge_events(struct request *req, struct object *object, struct cmd_
 
 static int destroy(struct request *req)
 {
-	const struct cmd_destroy *cmd = req->in;
+	const struct cmd_object *cmd = req->in;
 	struct object *object;
 
-	if (cmd->table >= SHM_TABLES)
-		return request_refuse(req, EINVAL, "there is no table %u", cmd->table);
 	object = object_of(req, cmd->table, cmd->id);
 	if (!object)
 		return EINVAL;
@@ -172,15 +138,21 @@ static const struct conn_op ops[CMD_COUNT] = {
 	[CMD_GET_SEGMENT] = { get_segment, sizeof(struct cmd_id), .out_len = 0 },
 	[CMD_GET_MEMORY] = { get_memory, sizeof(struct cmd_id), .out_len = 0 },
 	[CMD_IS_STOPPED] = { is_stopped, sizeof(struct cmd_id), .out_len = sizeof(struct cmd_id) },
-	[CMD_CREATE_PD] = { create_pd, 0, .out_len = sizeof(struct cmd_id) },
-	[CMD_CREATE_KEYS] = { create_keys, sizeof(struct cmd_id),
+	[CMD_MAY_ACCESS] = { .handle = may_access, .in_len = sizeof(struct cmd_range) },
+	[CMD_IMPORT] = { .handle = import, .in_len = sizeof(struct cmd_object) },
+	[CMD_CREATE_PD] = { .handle = pd_create, .out_len = sizeof(struct cmd_id) },
+	[CMD_CREATE_DM] = { .handle = dm_create,
+			    .in_len = sizeof(struct cmd_id),
+			    .out_len = sizeof(struct cmd_id) },
+	[CMD_CREATE_KEYS] = { .handle = keys_create,
+			      .in_len = sizeof(struct cmd_create_keys),
 			      .out_len = sizeof(struct cmd_keys) },
-	[CMD_DESTROY_KEYS] = { destroy_keys, sizeof(struct cmd_keys), .out_len = 0 },
+	[CMD_DESTROY_KEYS] = { .handle = keys_destroy, .in_len = sizeof(struct cmd_keys) },
 	[CMD_CREATE_CQ] = { cq_create, sizeof(struct cmd_create_cq),
 			    .out_len = sizeof(struct cmd_id) },
 	[CMD_CREATE_QP] = { qp_create, sizeof(struct cmd_create_qp),
 			    .out_len = sizeof(struct cmd_id) },
-	[CMD_DESTROY] = { destroy, sizeof(struct cmd_destroy),
+	[CMD_DESTROY] = { destroy, sizeof(struct cmd_object),
 			  .out_len = sizeof(struct cmd_destroyed) },
 };
 

@@ -39,6 +39,11 @@ static int is_stopped(struct node *self, uint32_t lane, bool *stopped)
 	return 0;
 }
 
+static bool may_access(struct node *self, uint32_t client, uint64_t addr, uint32_t len, bool write)
+{
+	return client_may_access(client, addr, len, write);
+}
+
 static void notify(struct node *self, enum umbra_notice kind, uint32_t id, uint32_t arg)
 {
 	notice_handle(kind, id, arg);
@@ -46,7 +51,8 @@ static void notify(struct node *self, enum umbra_notice kind, uint32_t id, uint3
 
 int device_init(uint64_t node_guid)
 {
-	static const struct node_ops ops = { get_segment, get_memory, is_stopped, notify };
+	static const struct node_ops ops = { get_segment, get_memory, is_stopped, may_access,
+					     notify };
 	int err = heap_init();
 
 	if (!err)
@@ -58,6 +64,7 @@ int device_init(uint64_t node_guid)
 
 	node.fabric->seed = node.seed;
 	node.fabric->node_guid = node_guid;
+	node.fabric->pools.aging_ms = POOL_DEFAULT_AGING_MS;
 	node_identify(&node);
 	client_init();
 	return lane_reserve(&node);

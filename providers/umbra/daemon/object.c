@@ -31,8 +31,12 @@ struct table {
 
 static struct table tables[SHM_TABLES] = {
 	[SHM_PD] = { "PD", UMBRA_MAX_PD, .min_free = 128 },
+	[SHM_DM] = { .name = "piece of device memory",
+		     .limit = UMBRA_MAX_DM_BYTES / SHM_LINE / 2,
+		     .min_free = 128 },
 	/* Pools hold idle keys beside those in use. */
-	[SHM_KEY] = { "memory key", UMBRA_MAX_MR + UMBRA_MAX_MR / 2, .min_free = 1024 },
+	[SHM_KEY] = { "memory key", UMBRA_MAX_MR + UMBRA_MAX_MW + UMBRA_MAX_MR / 2,
+		      .min_free = 1024 },
 	[SHM_CQ] = { "CQ", UMBRA_MAX_CQ, .min_free = 128 },
 	[SHM_QP] = { "QP", UMBRA_MAX_QP, .min_free = 128 },
 };
@@ -180,12 +184,26 @@ struct object *object_find(enum shm_table table, uint32_t id)
 
 void *object_of(struct request *req, enum shm_table table, uint32_t id)
 {
-	struct object *object = object_find(table, id);
+	struct client *client = req->conn->data;
+	struct object *object;
 
-	if (object && object->owner == req->conn->data)
+	if (table >= SHM_TABLES || !client) {
+		request_refuse(req, EINVAL, "the context has no table %u", table);
+		return NULL;
+	}
+	object = object_find(table, id);
+	if (object && (object->owner == client ||
+		       (object_is_importable(object) && object->owner->file == client->file)))
 		return object;
 	request_refuse(req, EINVAL, "the context has no %s %#x", tables[table].name, id);
 	return NULL;
+}
+
+void object_hand_over(struct object *object, struct client *heir)
+{
+	TAILQ_REMOVE(&object->owner->objects[object->table], object, link);
+	TAILQ_INSERT_TAIL(&heir->objects[object->table], object, link);
+	object->owner = heir;
 }
 
 void object_raise(struct object *object, uint32_t event)

@@ -41,7 +41,14 @@ void object_destroy(struct object *object);
 
 struct object *object_find(enum shm_table table, uint32_t id);
 
-/* Only the requester's own. Sets @req's reason on failure. */
+static inline bool object_is_importable(const struct object *object)
+{
+	return object->table <= SHM_KEY;
+}
+
+void object_hand_over(struct object *object, struct client *heir);
+
+/* The requester's own, or one that it can import. Sets @req's reason on failure. */
 void *object_of(struct request *req, enum shm_table table, uint32_t id);
 
 /* Writes an async event about it, an enum ibv_event_type, to its owner. */

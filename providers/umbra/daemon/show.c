@@ -1,40 +1,13 @@
 // SPDX-License-Identifier: MIT
 /* The rows of `umbra show`. They are read from running queues, so each is a glimpse. */
-#include <inttypes.h>
 #include <json.h>
-#include <stdio.h>
 
 #include "daemon/client.h"
 #include "daemon/device.h"
 #include "daemon/queues.h"
+#include "daemon/row.h"
 #include "device/key.h"
 #include "device/names.h"
-
-static void put_number(struct json_object *row, const char *name, uint64_t value)
-{
-	json_object_object_add(row, name, json_object_new_uint64(value));
-}
-
-static void put_text(struct json_object *row, const char *name, const char *value)
-{
-	json_object_object_add(row, name, json_object_new_string(value));
-}
-
-static void put_hex(struct json_object *row, const char *name, uint64_t value)
-{
-	char text[24];
-
-	snprintf(text, sizeof(text), "%#" PRIx64, value);
-	put_text(row, name, text);
-}
-
-static void finish_row(struct json_object *rows, struct json_object *row, struct client *client)
-{
-	put_number(row, "pid", client->conn->pid ? (uint32_t)client->conn->pid : client->pid);
-	put_text(row, "command", client->name);
-	if (json_object_array_add(rows, row))
-		json_object_put(row);
-}
 
 /* @describe returns false for an object that gets no row. */
 static void show_objects(struct json_object *rows, enum shm_table table,
@@ -48,7 +21,7 @@ static void show_objects(struct json_object *rows, enum shm_table table,
 			struct json_object *row = json_object_new_object();
 
 			if (row && describe(row, object))
-				finish_row(rows, row, client);
+				row_finish(rows, row, client);
 			else
 				json_object_put(row);
 		}
@@ -67,18 +40,18 @@ static bool describe_qp(struct json_object *row, struct object *object)
 	uint32_t next_recv = responder_next(qp->responder);
 	uint32_t done = qp->sq.done;
 
-	put_number(row, "qpn", object->id);
-	put_text(row, "type", qp_type_name(qp->type));
-	put_text(row, "state", qp_state_name(qp_state(qp->state)));
-	put_number(row, "dest_qpn", qp->dest_qpn);
-	put_number(row, "pd", qp->pd);
-	put_number(row, "send_cq", qp->send_cq);
-	put_number(row, "recv_cq", qp->recv_cq);
-	put_number(row, "sends", qp->sq.posted - done);
-	put_number(row, "recvs", qp->rq_posted - next_recv);
-	put_text(row, "waiting", waits[qp->sq.wait % ARRAY_SIZE(waits)]);
-	put_number(row, "messages", qp->sq.messages);
-	put_number(row, "bytes", qp->sq.bytes);
+	row_put_number(row, "qpn", object->id);
+	row_put_text(row, "type", qp_type_name(qp->type));
+	row_put_text(row, "state", qp_state_name(qp_state(qp->state)));
+	row_put_number(row, "dest_qpn", qp->dest_qpn);
+	row_put_number(row, "pd", qp->pd);
+	row_put_number(row, "send_cq", qp->send_cq);
+	row_put_number(row, "recv_cq", qp->recv_cq);
+	row_put_number(row, "sends", qp->sq.posted - done);
+	row_put_number(row, "recvs", qp->rq_posted - next_recv);
+	row_put_text(row, "waiting", waits[qp->sq.wait % ARRAY_SIZE(waits)]);
+	row_put_number(row, "messages", qp->sq.messages);
+	row_put_number(row, "bytes", qp->sq.bytes);
 	return true;
 }
 
@@ -91,13 +64,13 @@ static bool describe_cq(struct json_object *row, struct object *object)
 	uint32_t head = ring->head;
 	int32_t pending = (int32_t)(ring->tail - head);
 
-	put_number(row, "cqn", object->id);
-	put_number(row, "cqe", ring->limit);
-	put_number(row, "pending", pending > 0 ? pending : 0);
-	put_number(row, "users", object->users);
-	put_text(row, "armed", arms[shm->arm & CQ_ARM_MASK]);
-	put_number(row, "events", cq->comp_events);
-	put_text(row, "state", cq->overflowed ? "overflowed" : "ok");
+	row_put_number(row, "cqn", object->id);
+	row_put_number(row, "cqe", ring->limit);
+	row_put_number(row, "pending", pending > 0 ? pending : 0);
+	row_put_number(row, "users", object->users);
+	row_put_text(row, "armed", arms[shm->arm & CQ_ARM_MASK]);
+	row_put_number(row, "events", cq->comp_events);
+	row_put_text(row, "state", cq->overflowed ? "overflowed" : "ok");
 	return true;
 }
 
@@ -110,16 +83,21 @@ static bool key_is_valid(struct object *object)
 
 static bool describe_mr(struct json_object *row, struct object *object)
 {
+	static const char *const roles[] = {
+		[KEY_POOLED] = "none",	[KEY_REGION] = "mr",	    [KEY_WINDOW_1] = "mw1",
+		[KEY_WINDOW_2] = "mw2", [KEY_FAST_REGION] = "frmr",
+	};
 	struct key_view view;
 	uint64_t state;
 
 	if (!key_read(device_node, object->id << 8, &view, &state) || !(state & KEY_VALID))
 		return false;
-	put_number(row, "key", key_of(state));
-	put_number(row, "pd", view.pd);
-	put_hex(row, "iova", view.iova);
-	put_number(row, "length", view.length);
-	put_text(row, "access", access_text(view.access).text);
+	row_put_number(row, "key", key_of(state));
+	row_put_text(row, "type", roles[view.role % ARRAY_SIZE(roles)]);
+	row_put_number(row, "pd", view.pd);
+	row_put_hex(row, "iova", view.iova);
+	row_put_number(row, "length", view.length);
+	row_put_text(row, "access", access_text(view.access).text);
 	return true;
 }
 
@@ -157,11 +135,11 @@ void device_show_clients(struct json_object *rows)
 
 		if (!row)
 			continue;
-		put_number(row, "client", client->id);
-		put_number(row, "pds", count_objects(client, SHM_PD));
-		put_number(row, "mrs", count_objects(client, SHM_KEY));
-		put_number(row, "cqs", count_objects(client, SHM_CQ));
-		put_number(row, "qps", count_objects(client, SHM_QP));
-		finish_row(rows, row, client);
+		row_put_number(row, "client", client->id);
+		row_put_number(row, "pds", count_objects(client, SHM_PD));
+		row_put_number(row, "mrs", count_objects(client, SHM_KEY));
+		row_put_number(row, "cqs", count_objects(client, SHM_CQ));
+		row_put_number(row, "qps", count_objects(client, SHM_QP));
+		row_finish(rows, row, client);
 	}
 }

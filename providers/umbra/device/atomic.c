@@ -86,11 +86,37 @@ static enum copy_result read_modify_write(struct step *step, const struct span *
 	return memory_copy(step, &word, &buf, sizeof(new), true);
 }
 
-enum copy_result atomic_execute(struct step *step, const struct span *target,
+/* Every process reaches such a word directly, so the processor gives the order. */
+static enum copy_result execute_directly(struct step *step, const struct span *target,
+					 const struct send_wqe *wqe, uint64_t *old)
+{
+	_Atomic uint64_t *word = (_Atomic uint64_t *)(uintptr_t)target->addr;
+
+	if (!memory_enter_shared(step, target))
+		return COPY_AGAIN;
+	*old = wqe->compare_add;
+	if (wqe->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+		*old = atomic_fetch_add(word, wqe->compare_add);
+	else
+		atomic_compare_exchange_strong(word, old, wqe->swap);
+	lane_unmark(step->lane);
+	return COPY_OK;
+}
+
+enum copy_result atomic_execute(struct step *step, const struct span *span,
 				const struct send_wqe *wqe, uint64_t *old)
 {
 	struct guard *lock = &step->guards[GUARD_ATOMIC_LOCK];
+	struct span piece = *span, *target = &piece;
 	enum copy_result result;
+
+	if (piece.kind == SPAN_LIST && !key_narrow(step->node, &piece))
+		return span_still_valid(span) ? COPY_BAD_TARGET : COPY_AGAIN;
+	if (piece.len < sizeof(*old) || piece.kind == SPAN_NULL ||
+	    (piece.backing == KEY_DEVICE && piece.addr % 8))
+		return COPY_BAD_TARGET;
+	if (piece.backing == KEY_DEVICE)
+		return execute_directly(step, target, wqe, old);
 
 	lock->word = lock_for(step->node, target->addr);
 	if (!acquire(step, lock)) {

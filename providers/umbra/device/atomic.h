@@ -6,10 +6,10 @@
 #include "device/memory.h"
 
 /*
- * Executes @wqe on the aligned word at @target, in one order with every other atomic of the fabric.
+ * Executes @wqe on the aligned word at @span, in one order with every other atomic of the fabric.
  * Unless the result is COPY_OK, the word has not changed.
  */
-enum copy_result atomic_execute(struct step *step, const struct span *target,
+enum copy_result atomic_execute(struct step *step, const struct span *span,
 				const struct send_wqe *wqe, uint64_t *old);
 
 #endif

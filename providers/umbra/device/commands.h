@@ -14,11 +14,14 @@ enum umbra_command {
 	CMD_GET_MEMORY, /* cmd_id of a client -> a descriptor of its memory */
 	CMD_IS_STOPPED, /* cmd_id of a lane -> cmd_id that is 1 if its thread cannot run */
 	CMD_CREATE_PD, /* -> cmd_id */
-	CMD_CREATE_KEYS, /* cmd_id that is a count -> cmd_keys */
+	CMD_MAY_ACCESS, /* cmd_range; fails unless it is mapped with those rights */
+	CMD_IMPORT, /* cmd_object names an object of a context on the same open file */
+	CMD_CREATE_DM, /* cmd_id that is a length -> cmd_id */
+	CMD_CREATE_KEYS, /* cmd_create_keys -> cmd_keys */
 	CMD_DESTROY_KEYS, /* cmd_keys */
 	CMD_CREATE_CQ, /* cmd_create_cq -> cmd_id */
 	CMD_CREATE_QP, /* cmd_create_qp -> cmd_id */
-	/* cmd_destroy, with the async and the channel descriptor to purge -> cmd_destroyed */
+	/* cmd_object, with the async and the channel descriptor to purge -> cmd_destroyed */
 	CMD_DESTROY,
 	CMD_COUNT,
 };
@@ -38,13 +41,14 @@ enum {
 
 struct cmd_open {
 	uint64_t async_inode; /* names the connection for async events */
+	uint64_t file; /* the inode of the device's descriptor, which imported contexts share */
 	uint64_t pid_namespace;
 	uint64_t guard;
 	uint32_t pid;
 	uint32_t tasks_match; /* whether /proc shows the numbers that gettid() gives */
 	char name[16];
 };
-static_assert(sizeof(struct cmd_open) == 48, "open");
+static_assert(sizeof(struct cmd_open) == 56, "open");
 
 enum umbra_notice {
 	NOTICE_CQ_FIRED, /* the CQ owes its channel an event */
@@ -60,6 +64,21 @@ struct cmd_notice {
 	uint32_t pad;
 };
 static_assert(sizeof(struct cmd_notice) == 16, "notice");
+
+struct cmd_range {
+	uint64_t addr;
+	uint32_t len;
+	uint32_t client;
+	uint32_t write;
+	uint32_t pad;
+};
+static_assert(sizeof(struct cmd_range) == 24, "range");
+
+struct cmd_create_keys {
+	uint32_t count;
+	uint32_t pool;
+};
+static_assert(sizeof(struct cmd_create_keys) == 8, "create keys");
 
 #define CMD_MAX_KEYS 63
 
@@ -92,11 +111,11 @@ struct cmd_create_qp {
 };
 static_assert(sizeof(struct cmd_create_qp) == 48, "create QP");
 
-struct cmd_destroy {
+struct cmd_object {
 	uint32_t table;
 	uint32_t id;
 };
-static_assert(sizeof(struct cmd_destroy) == 8, "destroy");
+static_assert(sizeof(struct cmd_object) == 8, "destroy");
 
 /* How many events the application has read, and so must acknowledge. */
 struct cmd_destroyed {

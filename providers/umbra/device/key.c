@@ -24,7 +24,10 @@ static always_inline struct shm_key *read_entry(struct node *node, uint32_t key,
 		view->pd = entry->pd;
 		view->client = entry->client;
 		view->access = entry->access;
+		view->parent = entry->parent;
+		view->qpn = entry->qpn;
 		view->kind = entry->kind;
+		view->role = entry->role;
 	} while (unlikely(entry->state != *state));
 	return entry;
 }
@@ -42,11 +45,47 @@ static bool covers(const struct key_view *view, const struct key_use *use)
 	       use->length <= view->length - offset;
 }
 
+static bool is_window(const struct key_view *view)
+{
+	return view->role == KEY_WINDOW_1 || view->role == KEY_WINDOW_2;
+}
+
+/* A window has no lkey. */
+static always_inline bool suits(const struct key_view *view, const struct key_use *use)
+{
+	return use->qpn ? !view->qpn || view->qpn == use->qpn : !is_window(view);
+}
+
 static always_inline bool permits(const struct key_view *view, uint64_t state,
 				  const struct key_use *use)
 {
-	return key_of(state) == use->key && view->pd == use->pd && !(use->access & ~view->access) &&
-	       covers(view, use);
+	return key_of(state) == use->key && view->pd == use->pd && suits(view, use) &&
+	       !(use->access & ~view->access) && covers(view, use);
+}
+
+static bool locate(struct node *node, const struct key_view *view, struct span *span)
+{
+	char *bytes;
+
+	switch (view->kind) {
+	case KEY_DEMAND: /* a system call can fail where memcpy() would crash */
+		span->kind = SPAN_FOREIGN;
+		return true;
+	case KEY_DEVICE:
+		bytes = node_at(node, span->addr - span->addr % 8, span->addr % 8 + span->len);
+		span->addr = (uintptr_t)bytes + span->addr % 8;
+		span->kind = span->kind == SPAN_LOCAL ? SPAN_LOCAL : SPAN_SHARED;
+		return bytes;
+	case KEY_NULL:
+		span->kind = SPAN_NULL;
+		return true;
+	case KEY_LIST:
+		span->addr -= view->addr;
+		span->kind = SPAN_LIST;
+		return true;
+	default:
+		return false;
+	}
 }
 
 bool key_resolve(struct node *node, const struct key_use *use, struct span *span)
@@ -68,11 +107,41 @@ bool key_resolve(struct node *node, const struct key_use *use, struct span *span
 		.len = use->length,
 		.client = view.client,
 		.kind = view.client == node->id ? SPAN_LOCAL : SPAN_FOREIGN,
-		.plain = true,
+		.backing = view.kind,
 		.key = entry,
 		.state = state | KEY_USED,
 	};
-	return true;
+	return likely(view.kind == KEY_HOST) || locate(node, &view, span);
+}
+
+bool key_narrow(struct node *node, struct span *span)
+{
+	const struct span list = *span;
+	uint32_t count = min_u64(list.key->parent, UMBRA_MAX_FRMR_ENTRIES);
+	struct key_piece *pieces = node_at(node, list.key->pieces, count * sizeof(*pieces));
+	uint64_t offset = list.addr;
+
+	for (uint32_t i = 0; pieces && i < count; i++) {
+		uint32_t length = pieces[i].length;
+		struct key_use use = {
+			.key = pieces[i].key,
+			.pd = list.key->pd,
+			.length = min_u64(length - offset, list.len),
+			.iova = pieces[i].iova + offset,
+		};
+
+		if (offset >= length) {
+			offset -= length;
+			continue;
+		}
+		/* The rights were checked at registration, and a key's rights never change. */
+		if (!key_resolve(node, &use, span) || span->kind == SPAN_LIST)
+			return false;
+		span->list = list.key;
+		span->list_state = list.state;
+		return span_still_valid(&list);
+	}
+	return false;
 }
 
 static void explain_range(const struct key_view *view, const struct key_use *use, char *why,
@@ -105,11 +174,17 @@ void key_explain(struct node *node, const struct key_use *use, const char *role,
 	if (key_of(state) != use->key)
 		snprintf(cause, sizeof(cause), "is stale or mistyped: its handle now has key %#x",
 			 key_of(state));
+	else if (!(state & KEY_VALID) && view.role > KEY_REGION)
+		snprintf(cause, sizeof(cause), "is not valid: it was invalidated, or never bound");
 	else if (!(state & KEY_VALID))
 		snprintf(cause, sizeof(cause), "is stale: it was deregistered or invalidated");
 	else if (view.pd != use->pd)
 		snprintf(cause, sizeof(cause), "belongs to another PD: %#x, not the queue's %#x",
 			 view.pd, use->pd);
+	else if (!suits(&view, use) && use->qpn)
+		snprintf(cause, sizeof(cause), "is of a window that serves only QP %#x", view.qpn);
+	else if (!suits(&view, use))
+		snprintf(cause, sizeof(cause), "is of a memory window, which has only an rkey");
 	else if (use->access & ~view.access)
 		snprintf(cause, sizeof(cause), "lacks the access right %.40s: it has %.100s",
 			 access_text(use->access & ~view.access).text,
@@ -162,33 +237,59 @@ bool key_memorize_staged(struct node *node, struct key_memo *memo, const struct 
 	return memorize(node, memo, use, node->id, KEY_VALID | KEY_DRAINING);
 }
 
-void key_publish(struct shm_key *entry, uint32_t key, const struct key_view *view)
+static uint64_t next_state(uint64_t state, uint32_t key, uint32_t flags)
 {
-	uint32_t version =
-		((uint32_t)load_relaxed(&entry->state) + KEY_VERSION_ONE) & KEY_VERSION_MASK;
+	return (uint64_t)key << 32 | (((uint32_t)state + KEY_VERSION_ONE) & KEY_VERSION_MASK) |
+	       flags;
+}
 
-	/* Releases, so that a reader who sees a new field also sees that the old state is gone. */
+/* Releases, so that a reader who sees a new field also sees that the old state is gone. */
+static void describe(struct shm_key *entry, uint32_t key, const struct key_view *view)
+{
 	store_release(&entry->iova, view->iova);
 	store_release(&entry->length, view->length);
 	store_release(&entry->addr, view->addr);
 	store_release(&entry->pd, view->pd);
 	store_release(&entry->client, view->client);
 	store_release(&entry->access, view->access);
+	store_release(&entry->parent, view->parent);
+	store_release(&entry->qpn, view->qpn);
 	store_release(&entry->kind, view->kind);
-	store_release(&entry->state, (uint64_t)key << 32 | version | KEY_VALID);
+	store_release(&entry->top_tag, max_u64(entry->top_tag, key & KEY_LAST_TAG));
+}
+
+void key_publish(struct shm_key *entry, uint32_t key, const struct key_view *view, uint32_t flags)
+{
+	describe(entry, key, view);
+	store_release(&entry->role, view->role);
+	store_release(&entry->state, next_state(load_relaxed(&entry->state), key, flags));
+}
+
+bool key_seize(struct shm_key *entry, uint64_t *state, uint32_t flags)
+{
+	uint64_t next = next_state(*state, key_of(*state), flags);
+
+	if (!atomic_compare_exchange_strong(&entry->state, state, next))
+		return false;
+	*state = next;
+	return true;
+}
+
+void key_republish(struct shm_key *entry, uint64_t state, uint32_t key, const struct key_view *view)
+{
+	describe(entry, key, view);
+	atomic_compare_exchange_strong(&entry->state, &state, next_state(state, key, KEY_VALID));
 }
 
 uint32_t key_revoke(struct shm_key *entry)
 {
 	uint64_t state = entry->state;
-	uint64_t revoked;
+	uint32_t flags;
 
-	do {
-		revoked = state & ~(uint64_t)KEY_FLAGS;
-		if (state & KEY_STAGED)
-			revoked |= KEY_DRAINING;
-	} while (!atomic_compare_exchange_weak(&entry->state, &state, revoked));
-	return state & KEY_FLAGS;
+	do
+		flags = state & KEY_FLAGS;
+	while (!key_seize(entry, &state, flags & KEY_STAGED ? KEY_DRAINING : 0));
+	return flags;
 }
 
 void key_drained(struct shm_key *entry)

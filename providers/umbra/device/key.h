@@ -14,12 +14,32 @@
 #define KEY_USED (1u << 1) /* the engine has relied on it, so revoking it must wait for copies */
 #define KEY_STAGED (1u << 2) /* data bound for it may be waiting in a completion ring */
 #define KEY_DRAINING (1u << 3) /* no longer valid, but that data is still to be delivered */
+#define KEY_CHANGING (1u << 4) /* a work request is rewriting the entry */
 #define KEY_FLAGS 0xffu
 #define KEY_LAST_TAG 0xffu
 
 enum key_kind {
 	KEY_HOST, /* a range of a client's address space */
+	KEY_DEMAND, /* the same, but it need not be mapped */
+	KEY_DEVICE, /* addr is a ref */
+	KEY_NULL, /* reads as zeroes, and forgets writes */
+	KEY_LIST, /* pieces of other regions */
 };
+
+enum key_role {
+	KEY_POOLED,
+	KEY_REGION,
+	KEY_WINDOW_1,
+	KEY_WINDOW_2,
+	KEY_FAST_REGION,
+};
+
+struct key_piece {
+	_Atomic uint64_t iova;
+	_Atomic uint32_t length;
+	_Atomic uint32_t key;
+};
+static_assert(sizeof(struct key_piece) == 16, "piece of a list");
 
 struct shm_key {
 	_Atomic uint64_t state;
@@ -29,8 +49,13 @@ struct shm_key {
 	_Atomic uint32_t pd;
 	_Atomic uint32_t client;
 	_Atomic uint32_t access;
-	_Atomic uint32_t kind;
-	uint32_t pad[4];
+	_Atomic uint32_t parent; /* a window's region, a region's device memory, a list's count */
+	_Atomic uint32_t qpn; /* the only one that may use it, or zero */
+	_Atomic uint8_t kind;
+	_Atomic uint8_t role;
+	_Atomic uint8_t top_tag; /* the highest that the entry has had */
+	_Atomic uint8_t capacity;
+	_Atomic uint64_t pieces; /* ref to that many */
 };
 static_assert(sizeof(struct shm_key) == 64, "key");
 
@@ -42,7 +67,10 @@ struct key_view {
 	uint32_t pd;
 	uint32_t client;
 	uint32_t access;
-	uint32_t kind;
+	uint32_t parent;
+	uint32_t qpn;
+	uint8_t kind;
+	uint8_t role;
 };
 
 /* One use of a key. */
@@ -51,12 +79,16 @@ struct key_use {
 	uint32_t pd;
 	uint32_t access; /* the rights that it needs */
 	uint32_t length;
+	uint32_t qpn; /* that the request arrived at; zero for a use as an lkey */
 	uint64_t iova;
 };
 
 enum span_kind {
 	SPAN_LOCAL, /* addr is a pointer in this process */
 	SPAN_FOREIGN, /* addr is an address in the client, reached by system calls */
+	SPAN_SHARED, /* addr is a pointer in this process, to bytes that are the client's */
+	SPAN_NULL,
+	SPAN_LIST, /* addr is an offset into the pieces of the key: see key_narrow() */
 };
 
 /* Contiguous bytes, and the key entry whose state must not change for them to be touched. */
@@ -65,9 +97,11 @@ struct span {
 	uint32_t len;
 	uint32_t client;
 	enum span_kind kind;
-	bool plain; /* its client can reach it with memcpy() */
+	uint8_t backing; /* enum key_kind */
 	struct shm_key *key; /* NULL for bytes of our own */
 	uint64_t state;
+	struct shm_key *list; /* that this is a piece of, or NULL */
+	uint64_t list_state;
 };
 
 static inline uint32_t key_of(uint64_t state)
@@ -87,7 +121,8 @@ static inline struct span span_of_buffer(const void *buf, uint32_t len)
 
 static inline bool span_still_valid(const struct span *span)
 {
-	return !span->key || (span->key->state | KEY_STAGED) == (span->state | KEY_STAGED);
+	return (!span->key || (span->key->state | KEY_STAGED) == (span->state | KEY_STAGED)) &&
+	       (!span->list || span->list->state == span->list_state);
 }
 
 /* Reads the entry of @key, valid or not. Returns NULL if there is none. */
@@ -95,6 +130,9 @@ struct shm_key *key_read(struct node *node, uint32_t key, struct key_view *view,
 
 /* Checks @use, in a step, and finds its bytes. */
 bool key_resolve(struct node *node, const struct key_use *use, struct span *span);
+
+/* Turns a span of kind SPAN_LIST into its first contiguous piece. Fails if a key is not valid. */
+bool key_narrow(struct node *node, struct span *span);
 
 /* Says why key_resolve() refuses @use. @role is "lkey" or "rkey". */
 void key_explain(struct node *node, const struct key_use *use, const char *role, char *why,
@@ -144,8 +182,15 @@ static inline bool key_recall(struct node *node, struct key_memo *memo, const st
 /* Finds where its own client delivers staged data, which it may do until the key has drained. */
 bool key_memorize_staged(struct node *node, struct key_memo *memo, const struct key_use *use);
 
-/* Points an entry that is not valid at memory, under @key. */
-void key_publish(struct shm_key *entry, uint32_t key, const struct key_view *view);
+/* Describes an entry that is not valid, under @key. It is valid afterwards if @flags say so. */
+void key_publish(struct shm_key *entry, uint32_t key, const struct key_view *view, uint32_t flags);
+
+/* Replaces the flags, if the entry still has *@state, and updates that. */
+bool key_seize(struct shm_key *entry, uint64_t *state, uint32_t flags);
+
+/* key_publish() for an entry that was seized as KEY_CHANGING. A revocation meanwhile wins. */
+void key_republish(struct shm_key *entry, uint64_t state, uint32_t key,
+		   const struct key_view *view);
 
 /*
  * Ends a key's validity and returns its flags until then. With KEY_STAGED among them, the caller

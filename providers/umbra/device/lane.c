@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "device/log.h"
 #include "device/sys.h"
 
 /* A copy that takes longer than this is cancelled, and its thread's state looked up. */
@@ -129,6 +130,7 @@ static int cancel(struct node *node, struct shm_lane *lane, uint64_t mark)
 	err = ask_stopped(node, lane, &stopped);
 	if (err)
 		return err;
+	stopped &= !(mark & LANE_COPY_DIRECT);
 	if (stopped)
 		atomic_compare_exchange_strong(&lane->copy, &mark, mark | LANE_COPY_CANCELLED);
 	return stopped || lane->copy != mark ? 0 : EBUSY;
@@ -138,10 +140,20 @@ static void await_copy(struct node *node, struct shm_lane *lane, uint64_t mark)
 {
 	uint64_t start = umbra_now();
 	unsigned int rounds = 0;
+	bool logged = false;
 
 	while (lane->copy == mark) {
 		uint64_t waited = umbra_now() - start;
 
+		if (waited > ORPHAN_PATIENCE_NS && !logged) {
+			umbra_log(
+				UMBRA_LOG_WARN,
+				"waiting for process %u, which is stopped while copying shared memory",
+				shm_client(node->fabric, lane->owner)->pid);
+			logged = true;
+		}
+		if (waited > 10 * (uint64_t)COPY_PATIENCE_NS)
+			sys_nap(min_u64(waited / 8, ORPHAN_PATIENCE_NS / 100));
 		if (waited > COPY_PATIENCE_NS) {
 			int err = cancel(node, lane, mark);
 

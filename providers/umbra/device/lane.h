@@ -17,6 +17,7 @@
 #include "device/sys.h"
 
 #define LANE_COPY_ATOMIC (1u << 24) /* under an atomic lock */
+#define LANE_COPY_DIRECT (1u << 26) /* by the processor: it cannot be cancelled */
 #define LANE_COPY_CANCELLED (1u << 25) /* seen stopped after its lengths were zeroed */
 
 /* Gives a node its first lane, so that lane_enter() cannot fail. */

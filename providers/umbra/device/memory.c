@@ -97,16 +97,25 @@ static enum copy_result submit(struct step *step, int fd, const struct foreign_c
 {
 	struct shm_client *client = shm_client(step->node->fabric, copy->remote->client);
 	struct shm_lane *lane = step->lane;
+	bool unchecked = copy->remote->backing == KEY_DEMAND;
 	long len = (long)copy->body + copy->tail;
 	long done;
 
-	if (len >= VM_COPY_MIN && reachable_by_pid(step->node, client) &&
+	if ((len >= VM_COPY_MIN || unchecked) && reachable_by_pid(step->node, client) &&
 	    client->id == copy->remote->client) {
 		done = through_pid(lane, client, copy);
 		if (done == len)
 			return COPY_OK;
 		if (done < 0 && (errno == EPERM || errno == ENOSYS || errno == EACCES))
 			store_relaxed(&step->node->vm_denied, true);
+	}
+
+	/* The descriptor ignores protections, and on-demand memory has had none checked. */
+	if (unchecked && !step->node->ops->may_access(step->node, copy->remote->client,
+						      copy->remote->addr, len, copy->write)) {
+		if (!shm_client_alive(step->node->fabric, copy->remote->client))
+			return COPY_GONE;
+		return copy->write ? COPY_BAD_TARGET : COPY_BAD_SOURCE;
 	}
 
 	done = through_descriptor(lane, fd, copy);
@@ -148,14 +157,34 @@ static enum copy_result copy_foreign(struct step *step, const struct foreign_cop
 	return result;
 }
 
+bool memory_enter_shared(struct step *step, const struct span *span)
+{
+	lane_mark(step->node, step->lane, span->client, LANE_COPY_DIRECT);
+	if (likely(step_still_valid(step) && span_still_valid(span)))
+		return true;
+	lane_unmark(step->lane);
+	return false;
+}
+
 enum copy_result memory_copy(struct step *step, const struct span *to, const struct span *from,
 			     uint32_t len, bool ordered)
 {
 	struct foreign_copy copy = { .local = to, .remote = from };
 
-	if (to->kind == SPAN_LOCAL && from->kind == SPAN_LOCAL) {
+	if (unlikely(to->kind == SPAN_NULL))
+		return COPY_OK;
+	if (unlikely(from->kind == SPAN_NULL)) {
+		memset((void *)(uintptr_t)to->addr, 0, len);
+		return COPY_OK;
+	}
+	if (to->kind != SPAN_FOREIGN && from->kind != SPAN_FOREIGN) {
+		const struct span *other = to->kind == SPAN_SHARED ? to : from;
+
+		if (other->kind == SPAN_SHARED && !memory_enter_shared(step, other))
+			return COPY_AGAIN;
 		copy_local((char *)(uintptr_t)to->addr, (const char *)(uintptr_t)from->addr, len,
 			   ordered);
+		lane_unmark(step->lane);
 		return COPY_OK;
 	}
 

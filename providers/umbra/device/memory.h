@@ -23,11 +23,14 @@ static inline uint32_t last_word_len(uint64_t addr, uint32_t len)
 }
 
 /*
- * Copies @len bytes, which both spans have. At most one is foreign. With @ordered, the target's
+ * Copies @len bytes, which both spans have. One of them is local, and neither a list. With @ordered, the target's
  * last aligned word lands last and in one piece.
  */
 enum copy_result memory_copy(struct step *step, const struct span *to, const struct span *from,
 			     uint32_t len, bool ordered);
+
+/* Marks the lane for direct access to @span, until lane_unmark(). Fails if it has been revoked. */
+bool memory_enter_shared(struct step *step, const struct span *span);
 
 /* Maps the page that struct shm_client calls the guard. Returns zero if there can be none. */
 uint64_t memory_map_guard(void);

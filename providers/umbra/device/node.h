@@ -23,6 +23,8 @@ struct node_ops {
 	int (*get_segment)(struct node *node, uint32_t index, int *fd);
 	int (*get_memory)(struct node *node, uint32_t client, int *fd);
 	int (*is_stopped)(struct node *node, uint32_t lane, bool *stopped);
+	bool (*may_access)(struct node *node, uint32_t client, uint64_t addr, uint32_t len,
+			   bool write);
 	void (*notify)(struct node *node, enum umbra_notice kind, uint32_t id, uint32_t arg);
 };
 

@@ -23,6 +23,9 @@
 #define UMBRA_MAX_QP (1u << 17)
 #define UMBRA_MAX_MR (1u << 19)
 #define UMBRA_MAX_MR_SIZE (~0ull)
+#define UMBRA_MAX_MW (1u << 17)
+#define UMBRA_MAX_FRMR_ENTRIES 64
+#define UMBRA_MAX_DM_BYTES (64u << 20)
 #define UMBRA_MAX_CQE ((1u << 22) - 1)
 #define UMBRA_MAX_WR (1u << 15)
 #define UMBRA_MAX_SGE 32

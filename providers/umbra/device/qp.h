@@ -29,7 +29,8 @@ struct shm_sq {
 	_Atomic uint64_t bytes;
 	_Atomic uint32_t wait; /* enum sq_wait */
 	_Atomic uint32_t watched; /* the daemon has a timer for it */
-	uint64_t pad0;
+	_Atomic uint32_t revoked; /* a key, since the last completion */
+	uint32_t pad0;
 	_Atomic uint64_t wait_start;
 	_Atomic uint64_t wait_deadline; /* UINT64_MAX for none */
 	uint64_t pad1[6];

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "device/rekey.h"
 #include "device/responder.h"
 
 enum outcome receive_find(struct responder *r)
@@ -52,6 +53,8 @@ static enum outcome publish(struct responder *r, const struct cq_target *cq,
 		cq_ring_cancel(claim);
 		return STEP_AGAIN;
 	}
+	if (unlikely(cqe->wc_flags & IBV_WC_WITH_INV))
+		rekey_invalidate(r->step, cqe->imm, r->qp->pd, cqe->qpn, true);
 	claim->slot->body = *cqe;
 	return cq_publish(r->step->node, cq, claim, r->msg->wqe.flags & IBV_SEND_SOLICITED) ?
 		       STEP_OK :
@@ -96,8 +99,8 @@ static bool can_stage(struct responder *r, const struct sgl *buffers)
 		const struct span *span = &buffers->spans[i];
 
 		/* Within one process a direct copy costs less. */
-		if (!span->plain || span->kind == SPAN_LOCAL || span->client != r->qp->client ||
-		    !key_stage(span))
+		if (span->backing != KEY_HOST || span->kind == SPAN_LOCAL ||
+		    span->client != r->qp->client || !key_stage(span))
 			return false;
 	}
 	return true;
@@ -155,6 +158,10 @@ enum outcome receive_send(struct responder *r)
 		return responder_refuse_for(r, NAK_RECV_LENGTH,
 					    "the receive has room for %" PRIu64 " bytes, not %u",
 					    buffers.len, msg->length);
+
+	if (unlikely(msg->op->recv_flags & IBV_WC_WITH_INV) &&
+	    !rekey_invalidate(r->step, msg->wqe.imm, r->qp->pd, msg->to_qpn, false))
+		return responder_refuse(r, NAK_RECV_INVALIDATE);
 
 	if (msg->length && place != CQE_DELIVERED && can_stage(r, &buffers) &&
 	    stage(r, &buffers, place, &outcome))

@@ -16,6 +16,7 @@ struct request_msg {
 	uint32_t length; /* of the whole message */
 	uint32_t offset; /* where this step's part begins */
 	uint32_t part; /* its length; the responder may take more */
+	const struct wqe_sge *list; /* of a fast registration */
 	uint64_t old_value; /* an atomic's answer */
 	struct sgl local; /* the requester's buffers: the data, or where it goes */
 };

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "device/cq.h"
+#include "device/rekey.h"
 #include "device/request.h"
 
 /* Bounds how long a step keeps a revoker waiting. */
@@ -41,6 +42,13 @@ static enum outcome load_request(struct step *step, struct request_msg *msg, uin
 	if (unlikely(!opcode_suits(msg->op, qp->type)))
 		return step_fail(step, IBV_WC_LOC_QP_OP_ERR, "the QP has no opcode %u",
 				 msg->wqe.opcode);
+
+	if (unlikely(msg->op->class == OP_LOCAL)) {
+		msg->list = (const struct wqe_sge *)(wqe + 1);
+		msg->wqe.count =
+			min_u64(msg->wqe.count, (sq.stride - sizeof(*wqe)) / sizeof(*msg->list));
+		return STEP_OK;
+	}
 
 	if (msg->wqe.flags & IBV_SEND_INLINE && !msg->op->local_access)
 		sgl_add(&msg->local,
@@ -130,9 +138,12 @@ static enum outcome report(struct step *step, struct shm_qp *qp, uint64_t state,
 		claim.slot->body.qpn = shm_id_of(state);
 		claim.slot->body.pos = load_relaxed(&qp->sq.done);
 		claim.slot->body.kind = CQE_SEND;
+		claim.slot->body.wc_flags = load_relaxed(&qp->sq.revoked) ? IBV_WC_WITH_INV : 0;
 		if (likely(cq_publish(step->node, cq, &claim, false)))
-			return STEP_OK;
+			break;
 	}
+	store_relaxed(&qp->sq.revoked, 0);
+	return STEP_OK;
 }
 
 enum outcome requester_finish(struct step *step, struct shm_qp *qp, uint64_t state,
@@ -173,7 +184,12 @@ enum outcome requester_step(struct step *step, struct shm_qp *qp, uint64_t state
 	if (signaled && unlikely(!cq_open(step->node, qp->send_cq, &cq)))
 		return step_wait(step, STEP_NO_RESOURCE, "the send CQ cannot be mapped");
 
-	outcome = responder_handle(step, &msg);
+	if (unlikely(msg.op->class == OP_LOCAL)) {
+		msg.packets = 0;
+		outcome = rekey_execute(step, qp, msg.from_qpn, &msg.wqe, msg.list, msg.wqe.count);
+	} else {
+		outcome = responder_handle(step, &msg);
+	}
 	if (unlikely(outcome))
 		return outcome;
 	if (unlikely(!request_ends(&msg))) {

@@ -23,6 +23,7 @@ static const struct {
 	[NAK_ATOMIC] = { IBV_WC_REM_INV_REQ_ERR, IBV_WC_WR_FLUSH_ERR, IBV_EVENT_QP_ACCESS_ERR },
 	[NAK_RECV_LENGTH] = { IBV_WC_REM_INV_REQ_ERR, IBV_WC_LOC_LEN_ERR, NO_EVENT },
 	[NAK_RECV_KEY] = { IBV_WC_REM_OP_ERR, IBV_WC_LOC_PROT_ERR, NO_EVENT },
+	[NAK_RECV_INVALIDATE] = { IBV_WC_REM_ACCESS_ERR, IBV_WC_MW_BIND_ERR, NO_EVENT },
 	[NAK_FATAL] = { IBV_WC_REM_OP_ERR, IBV_WC_WR_FLUSH_ERR, IBV_EVENT_QP_FATAL },
 };
 
@@ -146,6 +147,7 @@ static enum outcome access_memory(struct responder *r)
 		.pd = r->qp->pd,
 		.access = msg->op->remote_access,
 		.length = msg->length,
+		.qpn = msg->to_qpn,
 		.iova = msg->wqe.remote_addr,
 	};
 	enum copy_result result, our_fault = COPY_BAD_TARGET;

@@ -26,6 +26,7 @@ enum nak {
 	NAK_ATOMIC, /* a misaligned atomic, or no resources for reads and atomics */
 	NAK_RECV_LENGTH,
 	NAK_RECV_KEY,
+	NAK_RECV_INVALIDATE,
 	NAK_FATAL, /* its CQ has overflowed */
 };
 

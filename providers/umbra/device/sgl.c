@@ -43,17 +43,19 @@ bool sgl_still_valid(const struct sgl *sgl)
 }
 
 /* The contiguous bytes from @offset on. The list is longer than that. */
-static struct span piece_at(const struct sgl *sgl, uint32_t offset)
+static enum copy_result piece_at(struct step *step, const struct sgl *sgl, uint32_t offset,
+				 struct span *piece, enum copy_result fault)
 {
 	const struct span *span = sgl->spans;
-	struct span piece;
 
 	while (offset >= span->len)
 		offset -= span++->len;
-	piece = *span;
-	piece.addr += offset;
-	piece.len -= offset;
-	return piece;
+	*piece = *span;
+	piece->addr += offset;
+	piece->len -= offset;
+	if (likely(piece->kind != SPAN_LIST) || key_narrow(step->node, piece))
+		return COPY_OK;
+	return span_still_valid(span) ? fault : COPY_AGAIN;
 }
 
 enum copy_result sgl_read(struct step *step, const struct sgl *from, uint32_t offset, void *buf,
@@ -66,13 +68,16 @@ enum copy_result sgl_read(struct step *step, const struct sgl *from, uint32_t of
 
 	for (uint32_t done = 0; done < len;) {
 		struct span target = span_of_buffer((char *)buf + done, len - done);
-		struct span source = piece_at(from, offset + done);
-		uint32_t count = min_u64(source.len, target.len);
-		enum copy_result result = memory_copy(step, &target, &source, count, false);
+		struct span source;
+		enum copy_result result =
+			piece_at(step, from, offset + done, &source, COPY_BAD_SOURCE);
 
+		if (!result)
+			result = memory_copy(step, &target, &source,
+					     min_u64(source.len, target.len), false);
 		if (result)
 			return result;
-		done += count;
+		done += min_u64(source.len, target.len);
 	}
 	return COPY_OK;
 }
@@ -92,14 +97,19 @@ enum copy_result sgl_copy(struct step *step, const struct sgl *to, const struct 
 			  uint32_t offset, uint32_t len, bool ordered)
 {
 	while (len) {
-		struct span target = piece_at(to, offset);
-		struct span source = piece_at(from, offset);
-		uint32_t room = min_u64(target.len, len);
-		uint32_t count = min_u64(source.len, room);
-		bool gather = (count < room && count < GATHER_BELOW) ||
-			      (target.kind == SPAN_FOREIGN && source.kind == SPAN_FOREIGN);
-		enum copy_result result;
+		struct span target, source;
+		enum copy_result result = piece_at(step, to, offset, &target, COPY_BAD_TARGET);
+		uint32_t room, count;
+		bool gather;
 
+		if (likely(!result))
+			result = piece_at(step, from, offset, &source, COPY_BAD_SOURCE);
+		if (unlikely(result))
+			return result;
+		room = min_u64(target.len, len);
+		count = min_u64(source.len, room);
+		gather = (count < room && count < GATHER_BELOW) ||
+			 (target.kind != SPAN_LOCAL && source.kind != SPAN_LOCAL);
 		if (gather)
 			count = min_u64(room, BOUNCE_BYTES);
 		/* The last word is not split over two copies. */

@@ -15,7 +15,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "device/profile.h"
+#include "device/pools.h"
 
 #define SHM_LINE 64
 #define SHM_MAX_SEGMENTS 256
@@ -49,6 +49,7 @@ static inline uint64_t shm_ref(uint32_t segment, uint32_t offset)
  */
 enum shm_table {
 	SHM_PD,
+	SHM_DM,
 	SHM_KEY,
 	SHM_CQ,
 	SHM_QP,
@@ -67,10 +68,7 @@ enum shm_table {
 static inline uint32_t shm_entry_size(enum shm_table table)
 {
 	static const uint16_t sizes[SHM_TABLES] = {
-		[SHM_PD] = 64,
-		[SHM_KEY] = 64,
-		[SHM_CQ] = 64,
-		[SHM_QP] = 1024,
+		[SHM_PD] = 64, [SHM_DM] = 64, [SHM_KEY] = 64, [SHM_CQ] = 64, [SHM_QP] = 1024,
 	};
 
 	return sizes[table];
@@ -97,6 +95,16 @@ struct shm_pd {
 };
 static_assert(sizeof(struct shm_pd) == 64, "protection domain");
 
+/* Device memory. */
+struct shm_dm {
+	_Atomic uint64_t ident;
+	_Atomic uint64_t bytes; /* ref */
+	_Atomic uint32_t length;
+	_Atomic uint32_t users;
+	uint32_t pad[10];
+};
+static_assert(sizeof(struct shm_dm) == 64, "device memory");
+
 /* A client is one open context, or the daemon. Its id is a slot and a generation. */
 #define SHM_CLIENT_SLOTS 4096u
 #define SHM_CLIENT_MASK 0xffffffu
@@ -106,9 +114,11 @@ struct shm_client {
 	_Atomic uint32_t pid; /* in its own PID namespace */
 	_Atomic uint64_t pid_namespace; /* zero if unknown */
 	_Atomic uint64_t guard; /* a page mapped at a random address in it alone, or zero */
-	uint64_t pad[5];
+	uint64_t pad0[5];
+	struct shm_pool_stats pools[NUM_POOLS];
+	uint64_t pad1[6];
 };
-static_assert(sizeof(struct shm_client) == 64, "client");
+static_assert(sizeof(struct shm_client) == 256, "client");
 
 struct shm_iovec {
 	_Atomic uint64_t base;
@@ -151,13 +161,14 @@ struct shm_fabric {
 	_Atomic uint32_t num_lanes; /* none at or above this has ever had an owner */
 	uint32_t daemon; /* its client id */
 	uint64_t pad[5];
+	struct shm_pool_settings pools;
 	struct shm_gid gids[UMBRA_GID_TABLE_LEN];
 	struct shm_atomic_lock atomic_locks[SHM_ATOMIC_LOCKS];
 	_Atomic uint64_t chunks[SHM_TABLES][SHM_MAX_CHUNKS]; /* refs */
 	struct shm_client clients[SHM_CLIENT_SLOTS];
 	struct shm_lane lanes[SHM_MAX_LANES];
 };
-static_assert(sizeof(struct shm_fabric) == 1315392 + SHM_TABLES * 32768, "fabric");
+static_assert(sizeof(struct shm_fabric) == 2101888 + SHM_TABLES * 32768, "fabric");
 
 static inline struct shm_client *shm_client(struct shm_fabric *fabric, uint32_t id)
 {

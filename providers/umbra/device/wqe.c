@@ -21,6 +21,32 @@ const struct opcode_info opcode_table[NUM_OPCODES + 1] = {
 		.takes_recv = true,
 		.qp_types = ALL,
 	},
+	[IBV_WR_SEND_WITH_INV] = {
+		.name = "SEND_WITH_INV",
+		.class = OP_SEND,
+		.wc_opcode = IBV_WC_SEND,
+		.recv_flags = IBV_WC_WITH_INV,
+		.takes_recv = true,
+		.qp_types = RELIABLE,
+	},
+	[IBV_WR_LOCAL_INV] = {
+		.name = "LOCAL_INV",
+		.class = OP_LOCAL,
+		.wc_opcode = IBV_WC_LOCAL_INV,
+		.qp_types = CONNECTED,
+	},
+	[IBV_WR_BIND_MW] = {
+		.name = "BIND_MW",
+		.class = OP_LOCAL,
+		.wc_opcode = IBV_WC_BIND_MW,
+		.qp_types = CONNECTED,
+	},
+	[WR_REGISTER_LIST] = {
+		.name = "REG_MR",
+		.class = OP_LOCAL,
+		.wc_opcode = IBV_WC_DRIVER1,
+		.qp_types = CONNECTED,
+	},
 	[IBV_WR_RDMA_WRITE] = {
 		.name = "RDMA_WRITE",
 		.class = OP_WRITE,

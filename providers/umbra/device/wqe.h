@@ -23,13 +23,22 @@ struct send_wqe {
 	uint8_t opcode; /* enum ibv_wr_opcode */
 	uint8_t flags; /* enum ibv_send_flags */
 	uint16_t count; /* of entries, or of inline bytes */
-	uint32_t imm;
+	uint32_t imm; /* or the key to invalidate, or the rights to give one */
 	uint32_t rkey;
-	uint32_t pad0;
+	uint32_t srqn;
 	uint64_t remote_addr;
-	uint64_t compare_add;
-	uint64_t swap;
-	uint64_t pad1;
+	union {
+		struct {
+			uint64_t compare_add;
+			uint64_t swap;
+		};
+		struct {
+			uint64_t length;
+			uint32_t lkey;
+			uint32_t role; /* enum key_role */
+		} bind;
+	};
+	uint64_t pad;
 };
 static_assert(sizeof(struct send_wqe) == 48, "send entry");
 
@@ -112,7 +121,11 @@ enum opcode_class {
 	OP_WRITE,
 	OP_READ,
 	OP_ATOMIC,
+	OP_LOCAL, /* changes a key, and sends nothing */
 };
+
+/* Fast registration: see umbradv_post_reg_mr(). */
+#define WR_REGISTER_LIST IBV_WR_DRIVER1
 
 /* What a send opcode does. */
 struct opcode_info {

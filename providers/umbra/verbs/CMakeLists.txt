@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 add_library(umbra-provider MODULE
-  address.c context.c cq.c daemon.c deliver.c doorbell.c flush.c keys.c lock.c mr.c pd.c poll.c post.c
+  address.c context.c cq.c daemon.c deliver.c dm.c doorbell.c fast_mr.c flush.c keys.c lock.c mr.c mw.c
+  pd.c poll.c post_recv.c post_send.c
   qp.c qp_attr.c qp_state.c query.c range.c)
 target_link_libraries(umbra-provider PRIVATE umbra-abi umbra-device frmr Threads::Threads)
 target_compile_options(umbra-provider PRIVATE ${UMBRA_LTO})

@@ -51,15 +51,28 @@ static void umbra_free_context(struct ibv_context *context)
 }
 
 static const struct umbra_ops umbra_ops = {
+	.advise_mr = umbra_advise_mr,
+	.alloc_dm = umbra_alloc_dm,
+	.alloc_mw = umbra_alloc_mw,
+	.alloc_null_mr = umbra_alloc_null_mr,
+	.alloc_parent_domain = umbra_alloc_parent_domain,
+	.alloc_td = umbra_alloc_td,
+	.dealloc_td = umbra_dealloc_td,
 	.alloc_pd = umbra_alloc_pd,
 	.async_event = umbra_async_event,
+	.bind_mw = umbra_bind_mw,
 	.create_cq = umbra_create_cq,
 	.create_qp = umbra_create_qp,
+	.dealloc_mw = umbra_dealloc_mw,
 	.dealloc_pd = umbra_dealloc_pd,
 	.dereg_mr = umbra_dereg_mr,
 	.destroy_cq = umbra_destroy_cq,
 	.destroy_qp = umbra_destroy_qp,
 	.free_context = umbra_free_context,
+	.free_dm = umbra_free_dm,
+	.import_dm = umbra_import_dm,
+	.import_mr = umbra_import_mr,
+	.import_pd = umbra_import_pd,
 	.modify_qp = umbra_modify_qp,
 	.poll_cq = umbra_poll_cq,
 	.post_recv = umbra_post_recv,
@@ -67,8 +80,13 @@ static const struct umbra_ops umbra_ops = {
 	.query_device_ex = umbra_query_device_ex,
 	.query_port = umbra_query_port,
 	.query_qp = umbra_query_qp,
+	.reg_dm_mr = umbra_reg_dm_mr,
 	.reg_mr = umbra_reg_mr,
 	.req_notify_cq = umbra_req_notify_cq,
+	.rereg_mr = umbra_rereg_mr,
+	.unimport_dm = umbra_unimport_dm,
+	.unimport_mr = umbra_unimport_mr,
+	.unimport_pd = umbra_unimport_pd,
 };
 
 struct verbs_context *umbra_alloc_context(struct ibv_device *device, int cmd_fd)
@@ -87,7 +105,9 @@ struct verbs_context *umbra_alloc_context(struct ibv_device *device, int cmd_fd)
 	ctx->verbs.context.num_comp_vectors = UMBRA_COMP_VECTORS;
 	pthread_mutex_init(&ctx->lock, NULL);
 	pthread_mutex_init(&ctx->waiting_lock, NULL);
+	ctx->dv = &umbra_dv_ops;
 	LIST_INIT(&ctx->cqs);
+	LIST_INIT(&ctx->windows);
 	TAILQ_INIT(&ctx->waiting);
 
 	err = umbra_attach(ctx);

@@ -10,9 +10,9 @@
 #include "device/node.h"
 #include "verbs/lock.h"
 
-struct frmr_pool;
-struct frmr_pools;
 struct umbra_cq;
+struct umbra_keys;
+struct umbra_mw;
 struct umbra_qp;
 
 /* How many forks lie between the first process and this one. */
@@ -26,12 +26,13 @@ struct umbra_context {
 	pthread_mutex_t call_lock;
 	int socket;
 
-	struct frmr_pools *pools;
-	struct frmr_pool *key_pool;
+	struct umbra_keys *keys;
 	_Atomic uint32_t num_mrs;
+	_Atomic uint32_t num_mws;
 
-	pthread_mutex_t lock; /* for cqs and for filling qps; taken before any CQ's lock */
+	pthread_mutex_t lock; /* for these lists and for filling qps; taken before any CQ's lock */
 	LIST_HEAD(, umbra_cq) cqs;
+	LIST_HEAD(, umbra_mw) windows;
 	struct umbra_qp *_Atomic *_Atomic qps[SHM_MAX_CHUNKS]; /* by slot, in chunks */
 
 	/* Send queues whose first request waits: polls retry them. */
@@ -39,6 +40,7 @@ struct umbra_context {
 	_Atomic uint32_t num_waiting;
 	TAILQ_HEAD(, umbra_qp) waiting;
 
+	const struct dv_ops *dv; /* where libumbra finds it: see dv/ops.h */
 	struct verbs_context verbs; /* last: it grows at its front */
 };
 
@@ -64,6 +66,10 @@ int umbra_command(struct umbra_context *ctx, const char *verb, struct umbra_call
 /* For commands that answer with an id. */
 int umbra_create_object(struct umbra_context *ctx, const char *verb, uint32_t op, const void *cmd,
 			size_t len, uint32_t *id);
+
+/* Checks that the object belongs to a context on the same open file. */
+int umbra_import_object(struct umbra_context *ctx, const char *verb, enum shm_table table,
+			uint32_t id);
 
 /*
  * Destroys an object and purges its unread events. It also succeeds when the daemon is gone, so

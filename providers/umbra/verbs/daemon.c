@@ -56,12 +56,21 @@ int umbra_create_object(struct umbra_context *ctx, const char *verb, uint32_t op
 	return err;
 }
 
+int umbra_import_object(struct umbra_context *ctx, const char *verb, enum shm_table table,
+			uint32_t id)
+{
+	struct cmd_object cmd = { .table = table, .id = id };
+	struct umbra_call call = { .op = CMD_IMPORT, .in = &cmd, .in_len = sizeof(cmd) };
+
+	return umbra_command(ctx, verb, &call);
+}
+
 int umbra_destroy_object(struct umbra_context *ctx, const char *verb, enum shm_table table,
 			 uint32_t id, struct ibv_comp_channel *channel,
 			 struct cmd_destroyed *events)
 {
 	int fds[] = { ctx->verbs.context.async_fd, channel ? channel->fd : -1 };
-	struct cmd_destroy cmd = { .table = table, .id = id };
+	struct cmd_object cmd = { .table = table, .id = id };
 	struct cmd_destroyed reply = { 0 };
 	struct umbra_call call = {
 		.op = CMD_DESTROY,
@@ -140,6 +149,14 @@ static int is_stopped(struct node *node, uint32_t lane, bool *stopped)
 	return err;
 }
 
+static bool may_access(struct node *node, uint32_t client, uint64_t addr, uint32_t len, bool write)
+{
+	struct cmd_range cmd = { .addr = addr, .len = len, .client = client, .write = write };
+	struct umbra_call call = { .op = CMD_MAY_ACCESS, .in = &cmd, .in_len = sizeof(cmd) };
+
+	return !umbra_command(context_of(node), NULL, &call);
+}
+
 static void notify(struct node *node, enum umbra_notice kind, uint32_t id, uint32_t arg)
 {
 	struct cmd_notice cmd = { .kind = kind, .id = id, .arg = arg };
@@ -202,6 +219,9 @@ static int introduce(struct umbra_context *ctx, struct umbra_call *call, int *fa
 	if (fstat(ctx->verbs.context.async_fd, &st))
 		return errno;
 	cmd.async_inode = st.st_ino;
+	if (syscall(SYS_fstat, ctx->verbs.context.cmd_fd, &st))
+		return errno;
+	cmd.file = st.st_ino;
 	memcpy(cmd.name, program_invocation_short_name,
 	       strnlen(program_invocation_short_name, sizeof(cmd.name)));
 
@@ -226,7 +246,8 @@ static int introduce(struct umbra_context *ctx, struct umbra_call *call, int *fa
 
 static int join_fabric(struct umbra_context *ctx, char *why, size_t why_len)
 {
-	static const struct node_ops ops = { get_segment, get_memory, is_stopped, notify };
+	static const struct node_ops ops = { get_segment, get_memory, is_stopped, may_access,
+					     notify };
 	struct umbra_call call = { 0 };
 	int err, fd = -1;
 

@@ -28,7 +28,7 @@ static void ask_for_backstop(struct umbra_qp *qp)
 		node->ops->notify(node, NOTICE_QP_WAITING, qp->qpn, 0);
 }
 
-void umbra_qp_run(struct umbra_qp *qp)
+__attribute__((noinline)) void umbra_qp_run(struct umbra_qp *qp)
 {
 	struct umbra_context *ctx = qp->ctx;
 	enum engine_result result = engine_run(ctx->node, qp->shm, &qp->route, UINT_MAX);

@@ -6,21 +6,29 @@
 #include "device/key.h"
 #include "verbs/context.h"
 
-/* A key that is not valid yet, and differs from all that its entry has had. */
 struct umbra_key {
 	struct shm_key *entry;
 	uint32_t key;
+	uint32_t pool;
 };
 
 int umbra_keys_init(struct umbra_context *ctx);
 void umbra_keys_cleanup(struct umbra_context *ctx);
 
-int umbra_key_get(struct umbra_context *ctx, struct umbra_key *key);
+/* Applies the fabric's settings, and ages the pools. There is no thread to do it. */
+void umbra_keys_tend(struct umbra_context *ctx);
+
+/*
+ * Takes a key that is not valid yet, and differs from all that its entry has had, for one of at
+ * most @limit objects that @count counts.
+ */
+int umbra_key_get(struct umbra_context *ctx, const char *verb, uint32_t pool,
+		  _Atomic uint32_t *count, uint32_t limit, struct umbra_key *key);
 
 /* Returns once nothing touches memory through the key any more. */
 void umbra_key_revoke(struct umbra_context *ctx, struct shm_key *entry);
 
-/* Gives back a key that is not valid. */
-void umbra_key_put(struct umbra_context *ctx, const struct umbra_key *key);
+/* Gives back a key that has been revoked. */
+void umbra_key_put(struct umbra_context *ctx, _Atomic uint32_t *count, const struct umbra_key *key);
 
 #endif

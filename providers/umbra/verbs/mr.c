@@ -1,113 +1,319 @@
 // SPDX-License-Identifier: MIT
+#include "verbs/mr.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "device/names.h"
-#include "verbs/keys.h"
-#include "verbs/pd.h"
 #include "verbs/range.h"
 #include "verbs/verbs.h"
 
-#define ACCESS_NEEDING_WRITE (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
-#define ACCESS_KNOWN                                                              \
-	(IBV_ACCESS_LOCAL_WRITE | ACCESS_NEEDING_WRITE | IBV_ACCESS_REMOTE_READ | \
-	 IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB)
+#define ACCESS_OF_REGIONS                                                                    \
+	(ACCESS_RIGHTS | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | \
+	 IBV_ACCESS_HUGETLB)
 
-struct umbra_mr {
-	struct abi_mr abi;
-	struct umbra_key key;
-};
-
-static int check_region(void *addr, size_t length, uint64_t iova, uint32_t access)
+static struct umbra_mr *to_umbra_mr(struct ibv_mr *mr)
 {
-	bool write = access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+	return container_of(mr, struct umbra_mr, abi.ibv);
+}
 
-	if (access & ~ACCESS_KNOWN)
-		return umbra_refuse(EINVAL, "ibv_reg_mr: access flags %#x are unknown",
-				    access & ~ACCESS_KNOWN);
-	if (access & IBV_ACCESS_ON_DEMAND)
-		return umbra_refuse(EOPNOTSUPP, "ibv_reg_mr: the device has no on-demand paging");
-	if (access & ACCESS_NEEDING_WRITE && !(access & IBV_ACCESS_LOCAL_WRITE))
-		return umbra_refuse(EINVAL, "ibv_reg_mr: %s needs LOCAL_WRITE too",
-				    access_text(access & ACCESS_NEEDING_WRITE).text);
+int umbra_check_access(const char *verb, uint32_t access, uint32_t allowed)
+{
+	uint32_t unknown = access & ~(allowed | IBV_ACCESS_OPTIONAL_RANGE);
+
+	if (unknown)
+		return umbra_refuse(EINVAL, "%s: the access flags cannot have %s", verb,
+				    access_text(unknown).text);
+	if (access & ACCESS_REMOTE_WRITING && !(access & IBV_ACCESS_LOCAL_WRITE))
+		return umbra_refuse(EINVAL, "%s: %s needs LOCAL_WRITE too", verb,
+				    access_text(access & ACCESS_REMOTE_WRITING).text);
+	return 0;
+}
+
+/* Checks a range of this process's memory, and describes it in @view. */
+static int describe_range(const char *verb, struct key_view *view, void *addr, size_t length,
+			  uint64_t iova, uint32_t access)
+{
+	bool on_demand = access & IBV_ACCESS_ON_DEMAND;
+	bool write = access & IBV_ACCESS_LOCAL_WRITE;
+	int err = umbra_check_access(verb, access, ACCESS_OF_REGIONS);
+
+	*view = (struct key_view){
+		.iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
+		.length = length,
+		.addr = (uintptr_t)addr,
+		.access = access & ~IBV_ACCESS_OPTIONAL_RANGE,
+		.kind = on_demand ? KEY_DEMAND : KEY_HOST,
+	};
+	if (err)
+		return err;
 	if (!length)
-		return umbra_refuse(EINVAL, "ibv_reg_mr: the length is 0");
-	if ((uintptr_t)addr + length < length || iova + (length - 1) < iova)
-		return umbra_refuse(EINVAL,
-				    "ibv_reg_mr: %zu bytes at %p, iova %#" PRIx64 ", wrap around",
-				    length, addr, iova);
-	if (!umbra_range_is_accessible(addr, length, write))
-		return umbra_refuse(EFAULT, "ibv_reg_mr: the %zu bytes at %p are not all mapped %s",
+		return umbra_refuse(EINVAL, "%s: the length is 0", verb);
+	if ((uintptr_t)addr + length < length || view->iova + (length - 1) < view->iova)
+		return umbra_refuse(EINVAL, "%s: %zu bytes at %p, iova %#" PRIx64 ", wrap around",
+				    verb, length, addr, iova);
+	if (on_demand && length == SIZE_MAX && access & IBV_ACCESS_HUGETLB)
+		return umbra_refuse(EINVAL, "%s: an implicit region cannot have HUGETLB", verb);
+	if (!on_demand && !umbra_range_is_accessible(addr, length, write))
+		return umbra_refuse(EFAULT, "%s: the %zu bytes at %p are not all mapped %s", verb,
 				    length, addr, write ? "writable" : "readable");
 	return 0;
 }
 
-static int take_key(struct umbra_context *ctx, struct umbra_key *key)
+static struct shm_dm *memory_of(struct umbra_context *ctx, const struct key_view *view)
 {
-	int err = ctx->num_mrs++ < UMBRA_MAX_MR ? umbra_key_get(ctx, key) : ENOMEM;
+	return view->kind == KEY_DEVICE ? node_object(ctx->node, SHM_DM, view->parent) : NULL;
+}
 
-	if (!err)
-		return 0;
-	ctx->num_mrs--;
-	return umbra_refuse(err, "ibv_reg_mr: no key is to be had; the limit is %u", UMBRA_MAX_MR);
+static void set_keys(struct umbra_mr *mr)
+{
+	mr->abi.ibv.handle = mr->key.key;
+	mr->abi.ibv.lkey = mr->key.key;
+	mr->abi.ibv.rkey = mr->key.key;
+}
+
+/* A region counts against the PD itself, since any context on the file may deregister it. */
+static void activate(struct umbra_mr *mr, struct umbra_pd *pd, struct key_view *view)
+{
+	struct umbra_context *ctx = to_umbra_context(pd->ibv.context);
+	struct shm_dm *dm = memory_of(ctx, view);
+
+	view->pd = pd->id;
+	view->client = ctx->node->id;
+	view->role = KEY_REGION;
+	pd->shm->users++;
+	if (pd->is_parent)
+		pd->users++;
+	if (dm)
+		dm->users++;
+	key_publish(mr->key.entry, mr->key.key, view, KEY_VALID);
+	set_keys(mr);
+}
+
+struct ibv_mr *umbra_make_mr(const char *verb, struct ibv_pd *ibpd, struct key_view *view)
+{
+	struct umbra_context *ctx = to_umbra_context(ibpd->context);
+	struct umbra_mr *mr;
+
+	if (umbra_check_pd(verb, ibpd->context, ibpd))
+		return NULL;
+	mr = calloc(1, sizeof(*mr));
+	if (!mr)
+		return NULL;
+	if (umbra_key_get(ctx, verb, POOL_MR, &ctx->num_mrs, UMBRA_MAX_MR, &mr->key)) {
+		free(mr);
+		return NULL;
+	}
+
+	activate(mr, to_umbra_pd(ibpd), view);
+	mr->abi.ibv.context = ibpd->context;
+	mr->abi.ibv.pd = ibpd;
+	mr->abi.ibv.length = view->length;
+	mr->abi.access = (int)view->access;
+	/* libibverbs undoes fork protection for the plain type, and only host memory has any. */
+	mr->abi.type =
+		view->kind == KEY_HOST || view->kind == KEY_DEMAND ? ABI_MR_PLAIN : ABI_MR_NULL;
+	return &mr->abi.ibv;
 }
 
 struct ibv_mr *umbra_reg_mr(struct ibv_pd *ibpd, void *addr, size_t length, uint64_t iova,
 			    int access)
 {
-	struct umbra_context *ctx = to_umbra_context(ibpd->context);
-	struct umbra_pd *pd = to_umbra_pd(ibpd);
-	struct key_view view = {
-		.iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
-		.length = length,
-		.addr = (uintptr_t)addr,
-		.pd = pd->id,
-		.client = ctx->node->id,
-		.access = access & ~IBV_ACCESS_OPTIONAL_RANGE,
-		.kind = KEY_HOST,
-	};
-	struct umbra_mr *mr;
+	struct key_view view;
 
-	if (umbra_is_inherited(ctx)) {
-		umbra_refuse_inherited("ibv_reg_mr");
+	if (describe_range("ibv_reg_mr", &view, addr, length, iova, access))
 		return NULL;
-	}
-	if (umbra_check_handle("ibv_reg_mr", "PD", ibpd->handle, pd->id, EINVAL) ||
-	    check_region(addr, length, view.iova, view.access))
-		return NULL;
-	mr = calloc(1, sizeof(*mr));
-	if (!mr)
-		return NULL;
-	if (take_key(ctx, &mr->key)) {
-		free(mr);
-		return NULL;
-	}
+	return umbra_make_mr("ibv_reg_mr", ibpd, &view);
+}
 
-	pd->shm->users++;
-	key_publish(mr->key.entry, mr->key.key, &view);
-	mr->abi.type = ABI_MR_PLAIN;
-	mr->abi.access = access;
-	mr->abi.ibv.handle = mr->key.key;
-	mr->abi.ibv.lkey = mr->key.key;
-	mr->abi.ibv.rkey = mr->key.key;
-	return &mr->abi.ibv;
+struct ibv_mr *umbra_alloc_null_mr(struct ibv_pd *ibpd)
+{
+	struct key_view view = { .length = SIZE_MAX,
+				 .access = IBV_ACCESS_LOCAL_WRITE,
+				 .kind = KEY_NULL };
+	struct ibv_mr *mr = umbra_make_mr("ibv_alloc_null_mr", ibpd, &view);
+
+	if (mr)
+		mr->rkey = 0;
+	return mr;
+}
+
+static bool read_region(struct umbra_context *ctx, uint32_t key, struct key_view *view)
+{
+	uint64_t state;
+
+	return key_read(ctx->node, key, view, &state) && key_of(state) == key &&
+	       state & KEY_VALID && view->role == KEY_REGION;
+}
+
+/* Checks that the region can go, and reads its description. */
+static int check_removal(const char *verb, struct umbra_mr *mr, struct key_view *view)
+{
+	struct umbra_context *ctx = to_umbra_context(mr->abi.ibv.context);
+	int err = umbra_check_handle(verb, "MR", mr->abi.ibv.handle, mr->key.key, ENOENT);
+
+	if (err)
+		return err;
+	if (!read_region(ctx, mr->key.key, view))
+		return umbra_refuse(ENOENT,
+				    "%s: MR %#x has been deregistered through another context",
+				    verb, mr->key.key);
+	if (view->access & IBV_ACCESS_MW_BIND && umbra_has_windows(ctx, mr->key.key))
+		return umbra_refuse(EBUSY, "%s: a memory window is still bound to MR %#x", verb,
+				    mr->key.key);
+	return 0;
+}
+
+static void deactivate(struct umbra_mr *mr, const struct key_view *view)
+{
+	struct umbra_context *ctx = to_umbra_context(mr->abi.ibv.context);
+	struct shm_dm *dm = memory_of(ctx, view);
+	struct umbra_pd *pd = to_umbra_pd(mr->abi.ibv.pd);
+
+	umbra_key_revoke(ctx, mr->key.entry);
+	pd->shm->users--;
+	if (dm)
+		dm->users--;
+	if (mr->abi.type == ABI_MR_IMPORTED)
+		return; /* the key goes back to its pool when its owner unimports it */
+	if (pd->is_parent)
+		pd->users--;
+	umbra_key_put(ctx, &ctx->num_mrs, &mr->key);
 }
 
 int umbra_dereg_mr(struct abi_mr *abi_mr)
 {
-	struct umbra_mr *mr = container_of(abi_mr, struct umbra_mr, abi);
-	struct umbra_context *ctx = to_umbra_context(abi_mr->ibv.context);
-	int err = umbra_check_handle("ibv_dereg_mr", "MR", abi_mr->ibv.handle, mr->key.key, ENOENT);
+	struct umbra_mr *mr = to_umbra_mr(&abi_mr->ibv);
+	struct key_view view;
 
-	if (err)
-		return err;
-	if (!umbra_is_inherited(ctx)) {
-		umbra_key_revoke(ctx, mr->key.entry);
-		umbra_key_put(ctx, &mr->key);
-		to_umbra_pd(abi_mr->ibv.pd)->shm->users--;
-		ctx->num_mrs--;
+	if (!umbra_is_inherited(to_umbra_context(abi_mr->ibv.context))) {
+		int err = check_removal("ibv_dereg_mr", mr, &view);
+
+		if (err)
+			return err;
+		deactivate(mr, &view);
 	}
 	free(mr);
 	return 0;
+}
+
+/* The region gets a new key. A call that fails leaves it as it was. */
+int umbra_rereg_mr(struct abi_mr *abi_mr, int flags, struct ibv_pd *ibpd, void *addr, size_t length,
+		   int access)
+{
+	struct umbra_context *ctx = to_umbra_context(abi_mr->ibv.context);
+	struct umbra_mr *mr = to_umbra_mr(&abi_mr->ibv);
+	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
+	struct key_view old, new;
+	struct umbra_key key;
+	int err;
+
+	if (!(flags & IBV_REREG_MR_CHANGE_PD))
+		ibpd = abi_mr->ibv.pd;
+	err = umbra_check_pd("ibv_rereg_mr", abi_mr->ibv.context, ibpd);
+	if (!err)
+		err = check_removal("ibv_rereg_mr", mr, &old);
+	if (!err)
+		err = describe_range(
+			"ibv_rereg_mr", &new, moves ? addr : (void *)(uintptr_t)old.addr,
+			moves ? length : old.length, moves ? (uintptr_t)addr : old.iova,
+			flags & IBV_REREG_MR_CHANGE_ACCESS ? (uint32_t)access : old.access);
+	if (!err)
+		err = umbra_key_get(ctx, "ibv_rereg_mr", POOL_MR, &ctx->num_mrs, UMBRA_MAX_MR + 1,
+				    &key);
+	if (err)
+		return err;
+
+	deactivate(mr, &old);
+	mr->key = key;
+	activate(mr, to_umbra_pd(ibpd), &new);
+	abi_mr->access = (int)new.access;
+	return 0;
+}
+
+struct ibv_mr *umbra_import_mr(struct ibv_pd *ibpd, uint32_t handle)
+{
+	struct umbra_context *ctx = to_umbra_context(ibpd->context);
+	struct key_view view;
+	struct umbra_mr *mr;
+
+	if (umbra_check_pd("ibv_import_mr", ibpd->context, ibpd) ||
+	    umbra_import_object(ctx, "ibv_import_mr", SHM_KEY, key_id(handle)))
+		return NULL;
+	if (!read_region(ctx, handle, &view) || view.pd != to_umbra_pd(ibpd)->id) {
+		umbra_refuse(EINVAL, "ibv_import_mr: PD %#x has no MR %#x", ibpd->handle, handle);
+		return NULL;
+	}
+	mr = calloc(1, sizeof(*mr));
+	if (!mr)
+		return NULL;
+
+	mr->key = (struct umbra_key){ .entry = node_object(ctx->node, SHM_KEY, key_id(handle)),
+				      .key = handle };
+	mr->abi.ibv =
+		(struct ibv_mr){ .context = ibpd->context, .pd = ibpd, .length = view.length };
+	mr->abi.type = ABI_MR_IMPORTED;
+	set_keys(mr);
+	return &mr->abi.ibv;
+}
+
+void umbra_unimport_mr(struct ibv_mr *ibmr)
+{
+	struct umbra_context *ctx = to_umbra_context(ibmr->context);
+	struct umbra_mr *mr = to_umbra_mr(ibmr);
+	struct key_view view;
+
+	if (mr->abi.type != ABI_MR_IMPORTED && !umbra_is_inherited(ctx) &&
+	    !read_region(ctx, mr->key.key, &view))
+		umbra_key_put(ctx, &ctx->num_mrs, &mr->key);
+	free(mr);
+}
+
+static int advise(struct umbra_pd *pd, const struct ibv_sge *sge, enum ibv_advise_mr_advice advice,
+		  bool wait)
+{
+	bool write = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+	struct key_view view;
+	uint64_t offset;
+
+	if (!read_region(to_umbra_context(pd->ibv.context), sge->lkey, &view))
+		return umbra_refuse(ENOENT, "ibv_advise_mr: no region has lkey %#x", sge->lkey);
+	if (view.kind != KEY_DEMAND)
+		return umbra_refuse(EINVAL, "ibv_advise_mr: MR %#x is not on demand", sge->lkey);
+	if (view.pd != pd->id || (write && !(view.access & IBV_ACCESS_LOCAL_WRITE)))
+		return umbra_refuse(EPERM,
+				    "ibv_advise_mr: MR %#x is another PD's, or lacks LOCAL_WRITE",
+				    sge->lkey);
+	offset = sge->addr - view.iova;
+	if (offset > view.length || sge->length > view.length - offset)
+		return umbra_refuse(EFAULT,
+				    "ibv_advise_mr: %u bytes at %#" PRIx64 " are not in MR %#x",
+				    sge->length, sge->addr, sge->lkey);
+
+	/* The check brings the pages in. */
+	if (advice != IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT && sge->length &&
+	    !umbra_range_is_accessible((void *)(uintptr_t)(view.addr + offset), sge->length,
+				       write) &&
+	    wait)
+		return umbra_refuse(EFAULT,
+				    "ibv_advise_mr: %u bytes at %#" PRIx64 " are not all mapped",
+				    sge->length, sge->addr);
+	return 0;
+}
+
+int umbra_advise_mr(struct ibv_pd *ibpd, enum ibv_advise_mr_advice advice, uint32_t flags,
+		    struct ibv_sge *sges, uint32_t num_sges)
+{
+	int err = umbra_check_pd("ibv_advise_mr", ibpd->context, ibpd);
+
+	if (!err && advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
+		err = umbra_refuse(EOPNOTSUPP, "ibv_advise_mr: advice %d is unknown", advice);
+	if (!err && (flags & ~IBV_ADVISE_MR_FLAG_FLUSH || !num_sges))
+		err = umbra_refuse(EINVAL,
+				   "ibv_advise_mr: flags %#x are unknown, or the list is empty",
+				   flags);
+	for (uint32_t i = 0; !err && i < num_sges; i++)
+		err = advise(to_umbra_pd(ibpd), &sges[i], advice, flags);
+	return err;
 }

@@ -4,10 +4,23 @@
 
 #include "verbs/context.h"
 
+struct umbra_td {
+	struct ibv_td ibv;
+	_Atomic uint32_t users;
+};
+
+/* A protection domain, or a parent domain that stands for one. */
 struct umbra_pd {
 	struct ibv_pd ibv;
 	uint32_t id;
 	struct shm_pd *shm;
+
+	bool is_parent;
+	_Atomic uint32_t users; /* of a parent domain */
+	struct {
+		struct ibv_pd *pd;
+		struct ibv_td *td;
+	} parent;
 };
 
 static inline struct umbra_pd *to_umbra_pd(struct ibv_pd *pd)
@@ -15,7 +28,26 @@ static inline struct umbra_pd *to_umbra_pd(struct ibv_pd *pd)
 	return container_of(pd, struct umbra_pd, ibv);
 }
 
+static inline void umbra_pd_get(struct umbra_pd *pd)
+{
+	++*(pd->is_parent ? &pd->users : &pd->shm->users);
+}
+
+static inline void umbra_pd_put(struct umbra_pd *pd)
+{
+	--*(pd->is_parent ? &pd->users : &pd->shm->users);
+}
+
+/* Whether the application keeps the threads that use its queues apart. */
+static inline bool umbra_pd_is_single_threaded(const struct umbra_pd *pd)
+{
+	return pd->is_parent && pd->parent.td;
+}
+
 /* The kernel looks an object up by the handle in its public part, so a wrong one is refused. */
 int umbra_check_handle(const char *verb, const char *kind, uint32_t handle, uint32_t id, int err);
+
+/* For a call that makes an object in @ibpd, and in @context. */
+int umbra_check_pd(const char *verb, struct ibv_context *context, struct ibv_pd *ibpd);
 
 #endif

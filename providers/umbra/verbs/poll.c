@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "verbs/flush.h"
+#include "verbs/keys.h"
 #include "verbs/verbs.h"
 
 /* After this many empty polls in a row, what the caller waits for may need its CPU. */
@@ -59,6 +60,9 @@ static bool consume(struct umbra_cq *cq, const struct cqe *cqe, struct ibv_wc *w
 
 	if (unlikely(!qp))
 		return false;
+	/* It reports an invalidation, and so that nothing touches that memory any more. */
+	if (unlikely(cqe->wc_flags & IBV_WC_WITH_INV))
+		lane_quiesce(cq->ctx->node, cq->ctx->node->id);
 	switch (cqe->kind) {
 	case CQE_SEND:
 		return qp->sq.cq == cq && complete_send(qp, cqe, wc);
@@ -101,6 +105,7 @@ static void note_empty_poll(struct umbra_cq *cq)
 
 	if (unlikely(polls >= POLLS_BEFORE_YIELD)) {
 		polls -= POLLS_PER_YIELD;
+		umbra_keys_tend(cq->ctx);
 		sys_yield();
 	}
 	store_relaxed(&cq->empty_polls, polls);

@@ -153,7 +153,7 @@ struct ibv_qp *umbra_create_qp(struct ibv_pd *ibpd, struct ibv_qp_init_attr *att
 	}
 
 	fill_public(qp, attr);
-	qp->pd->shm->users++;
+	umbra_pd_get(qp->pd);
 	join_cq(&qp->sq, attr->send_cq);
 	join_cq(&qp->rq, attr->recv_cq);
 	*entry = qp;
@@ -225,7 +225,7 @@ static void destroy_shared(struct umbra_qp *qp)
 	leave_cq(&qp->sq);
 	leave_cq(&qp->rq);
 	umbra_destroy_object(qp->ctx, "ibv_destroy_qp", SHM_QP, qp->qpn, NULL, &events);
-	qp->pd->shm->users--;
+	umbra_pd_put(qp->pd);
 	peer_close_dead(qp->ctx->node);
 	umbra_log(UMBRA_LOG_INFO, "destroyed QP %#x", qp->qpn);
 	umbra_await_acks(&ibqp->mutex, &ibqp->cond, &ibqp->events_completed, events.async_events);

@@ -24,6 +24,16 @@ struct umbra_wq {
 	uint32_t flush_from; /* the CQ position at which its flush completions belong */
 };
 
+/* Sends that are being written, and are not posted yet: see post.h. */
+struct send_batch {
+	struct umbra_qp *qp;
+	uint32_t first;
+	uint32_t count;
+	int err;
+	struct send_wqe *wqe; /* the last one */
+	struct shadow_entry *shadow;
+};
+
 struct umbra_qp {
 	struct abi_qp abi;
 	struct umbra_context *ctx;

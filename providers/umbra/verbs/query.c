@@ -9,6 +9,10 @@
 
 #define PHYS_STATE_LINK_UP 5
 
+#define ODP_DATAGRAM (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV)
+#define ODP_RELIABLE \
+	(ODP_DATAGRAM | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC)
+
 static struct ibv_device_attr device_attr(struct umbra_context *ctx)
 {
 	return (struct ibv_device_attr){
@@ -22,12 +26,14 @@ static struct ibv_device_attr device_attr(struct umbra_context *ctx)
 		.max_qp = UMBRA_MAX_QP,
 		.max_qp_wr = UMBRA_MAX_WR,
 		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
-				    IBV_DEVICE_RC_RNR_NAK_GEN,
+				    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW |
+				    IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS,
 		.max_sge = UMBRA_MAX_SGE,
 		.max_sge_rd = UMBRA_MAX_SGE,
 		.max_cq = UMBRA_MAX_CQ,
 		.max_cqe = UMBRA_MAX_CQE,
 		.max_mr = UMBRA_MAX_MR,
+		.max_mw = UMBRA_MAX_MW,
 		.max_pd = UMBRA_MAX_PD,
 		.max_qp_rd_atom = UMBRA_MAX_RD_ATOMIC,
 		.max_res_rd_atom = UMBRA_MAX_RD_ATOMIC * UMBRA_MAX_QP,
@@ -45,6 +51,11 @@ int umbra_query_device_ex(struct ibv_context *context,
 {
 	struct ibv_device_attr_ex all = {
 		.orig_attr = device_attr(to_umbra_context(context)),
+		.odp_caps = {
+			.general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+			.per_transport_caps = { .rc_odp_caps = ODP_RELIABLE },
+		},
+		.max_dm_size = UMBRA_MAX_DM_BYTES,
 		.phys_port_cnt_ex = 1,
 	};
 

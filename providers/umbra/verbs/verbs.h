@@ -4,6 +4,7 @@
 #define UMBRA_VERBS_VERBS_H
 
 #include "abi/plugin.h"
+#include "dv/ops.h"
 
 int umbra_query_device_ex(struct ibv_context *context,
 			  const struct ibv_query_device_ex_input *input,
@@ -12,10 +13,36 @@ int umbra_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_
 
 struct ibv_pd *umbra_alloc_pd(struct ibv_context *context);
 int umbra_dealloc_pd(struct ibv_pd *ibpd);
+struct ibv_pd *umbra_import_pd(struct ibv_context *context, uint32_t handle);
+void umbra_unimport_pd(struct ibv_pd *ibpd);
+struct ibv_pd *umbra_alloc_parent_domain(struct ibv_context *context,
+					 struct ibv_parent_domain_init_attr *attr);
+struct ibv_td *umbra_alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr);
+int umbra_dealloc_td(struct ibv_td *ibtd);
 
 struct ibv_mr *umbra_reg_mr(struct ibv_pd *ibpd, void *addr, size_t length, uint64_t iova,
 			    int access);
+int umbra_rereg_mr(struct abi_mr *abi_mr, int flags, struct ibv_pd *ibpd, void *addr, size_t length,
+		   int access);
 int umbra_dereg_mr(struct abi_mr *abi_mr);
+struct ibv_mr *umbra_alloc_null_mr(struct ibv_pd *ibpd);
+int umbra_advise_mr(struct ibv_pd *ibpd, enum ibv_advise_mr_advice advice, uint32_t flags,
+		    struct ibv_sge *sges, uint32_t num_sges);
+struct ibv_mr *umbra_import_mr(struct ibv_pd *ibpd, uint32_t handle);
+void umbra_unimport_mr(struct ibv_mr *ibmr);
+
+struct ibv_mw *umbra_alloc_mw(struct ibv_pd *ibpd, enum ibv_mw_type type);
+int umbra_bind_mw(struct ibv_qp *ibqp, struct ibv_mw *ibmw, struct ibv_mw_bind *bind);
+int umbra_dealloc_mw(struct ibv_mw *ibmw);
+
+struct ibv_dm *umbra_alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr);
+int umbra_free_dm(struct ibv_dm *ibdm);
+struct ibv_mr *umbra_reg_dm_mr(struct ibv_pd *ibpd, struct ibv_dm *ibdm, uint64_t offset,
+			       size_t length, unsigned int access);
+struct ibv_dm *umbra_import_dm(struct ibv_context *context, uint32_t handle);
+void umbra_unimport_dm(struct ibv_dm *ibdm);
+
+extern const struct dv_ops umbra_dv_ops;
 
 struct ibv_cq *umbra_create_cq(struct ibv_context *context, int cqe,
 			       struct ibv_comp_channel *channel, int comp_vector);

@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * How libumbra reaches the provider. Several plugins may be installed, one for each rdma-core, and
+ * programs link none of them: a pointer to this table lies just before each verbs_context.
+ */
+#ifndef UMBRA_DV_OPS_H
+#define UMBRA_DV_OPS_H
+
+#include <infiniband/umbradv.h>
+#include <stddef.h>
+
+/* It only ever grows, at its end. */
+struct dv_ops {
+	size_t size;
+	struct umbradv_mr *(*alloc_mr)(struct ibv_pd *pd, uint32_t max_entries);
+	int (*dealloc_mr)(struct umbradv_mr *mr);
+	int (*post_reg_mr)(struct ibv_qp *qp, const struct umbradv_reg_wr *wr);
+};
+
+#endif
