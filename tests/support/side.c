@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -21,6 +22,7 @@ const struct side_config default_config = {
 
 static const struct ibv_qp_attr default_attr = {
 	.path_mtu = IBV_MTU_4096,
+	.qkey = QKEY,
 	.qp_access_flags = ACCESS_REMOTE,
 	.ah_attr = { .grh = { .sgid_index = LOOPBACK_GID_INDEX, .hop_limit = 1 },
 		     .is_global = 1,
@@ -70,6 +72,9 @@ void side_call(struct side *side, step_fn *step, void *arg, size_t size)
 
 static void deregister_step(struct side *side, void *arg)
 {
+	if (side->mw)
+		expect_ok(ibv_dealloc_mw(side->mw));
+	side->mw = NULL;
 	if (side->mr)
 		expect_ok(ibv_dereg_mr(side->mr));
 	side->mr = NULL;
@@ -93,19 +98,97 @@ static void register_step(struct side *side, void *arg)
 	side->rkey = side->mr->rkey;
 }
 
-static void create_qp_step(struct side *side, void *arg)
+struct ibv_qp_init_attr_ex side_qp_attr(const struct side *side)
 {
-	struct ibv_qp_init_attr init = {
+	struct ibv_qp_init_attr_ex init = {
 		.send_cq = side->send_cq,
 		.recv_cq = side->recv_cq,
+		.srq = side->srq,
 		.cap = side->config.cap,
 		.qp_type = side->config.qp_type,
 		.sq_sig_all = side->config.sq_sig_all,
+		.comp_mask = IBV_QP_INIT_ATTR_PD,
+		.pd = side->pd,
+		.send_ops_flags = side->config.send_ops,
 	};
 
-	side->qp = expect_created(ibv_create_qp(side->pd, &init));
+	if (init.qp_type == IBV_QPT_XRC_RECV)
+		return (struct ibv_qp_init_attr_ex){ .qp_type = IBV_QPT_XRC_RECV,
+						     .comp_mask = IBV_QP_INIT_ATTR_XRCD,
+						     .xrcd = side->xrcd };
+	if (init.qp_type == IBV_QPT_XRC_SEND) {
+		init.recv_cq = NULL;
+		init.cap.max_recv_wr = 0;
+		init.cap.max_recv_sge = 0;
+	}
+	if (init.send_ops_flags)
+		init.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	return init;
+}
+
+struct ibv_qp *side_try_qp(struct side *side)
+{
+	struct ibv_qp_init_attr_ex init = side_qp_attr(side);
+	struct ibv_qp *qp = ibv_create_qp_ex(side->context, &init);
+
+	if (qp && init.qp_type != IBV_QPT_XRC_RECV)
+		side->config.cap = init.cap;
+	return qp;
+}
+
+static void create_qp_step(struct side *side, void *arg)
+{
+	side->qp = expect_created(side_try_qp(side));
 	side->qp_num = side->qp->qp_num;
-	side->config.cap = init.cap;
+}
+
+struct ibv_xrcd *side_try_xrcd(struct side *side, const char *path, int oflags)
+{
+	struct ibv_xrcd_init_attr init = {
+		.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
+		.fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1,
+		.oflags = oflags,
+	};
+	struct ibv_xrcd *xrcd;
+
+	expect_true(!path || init.fd >= 0);
+	xrcd = ibv_open_xrcd(side->context, &init);
+	if (path)
+		close(init.fd);
+	return xrcd;
+}
+
+struct ibv_srq *side_try_srq(struct side *side, uint32_t max_wr, uint32_t max_sge)
+{
+	struct ibv_srq_init_attr_ex init = {
+		.srq_context = side,
+		.attr = { max_wr, max_sge },
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD,
+		.srq_type = IBV_SRQT_BASIC,
+		.pd = side->pd,
+	};
+
+	if (side->xrcd) {
+		init.comp_mask |= IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
+		init.srq_type = IBV_SRQT_XRC;
+		init.xrcd = side->xrcd;
+		init.cq = side->recv_cq;
+	}
+	return ibv_create_srq_ex(side->context, &init);
+}
+
+static void create_srq(struct side *side)
+{
+	const struct side_config *config = &side->config;
+
+	if (config->qp_type == IBV_QPT_XRC_RECV)
+		side->xrcd = expect_created(side_try_xrcd(side, config->xrcd_path, O_CREAT));
+	else if (!config->srq)
+		return;
+	side->srq = expect_created(
+		side_try_srq(side, config->cap.max_recv_wr, config->cap.max_recv_sge));
+	if (side->xrcd)
+		expect_ok(ibv_get_srq_num(side->srq, &side->srq_num));
 }
 
 static void destroy_qp_step(struct side *side, void *arg)
@@ -133,6 +216,7 @@ static void open_step(struct side *side, void *arg)
 	side->send_cq = create_cq(side);
 	side->recv_cq = side->config.one_cq ? side->send_cq : create_cq(side);
 	register_step(side, &(struct registration){ .access = ACCESS_ALL });
+	create_srq(side);
 	create_qp_step(side, NULL);
 }
 
@@ -140,6 +224,12 @@ static void close_step(struct side *side, void *arg)
 {
 	destroy_qp_step(side, NULL);
 	deregister_step(side, NULL);
+	if (side->ah)
+		expect_ok(ibv_destroy_ah(side->ah));
+	if (side->srq)
+		expect_ok(ibv_destroy_srq(side->srq));
+	if (side->xrcd)
+		expect_ok(ibv_close_xrcd(side->xrcd));
 	if (side->recv_cq && side->recv_cq != side->send_cq)
 		expect_ok(ibv_destroy_cq(side->recv_cq));
 	if (side->send_cq)
@@ -162,6 +252,7 @@ static struct side *side_init(struct side *side, const struct side_config *confi
 	sides[side_count++] = side;
 	side->config = config ? *config : default_config;
 	side->attr = default_attr;
+	side->attr.ah_attr.grh.dgid = loopback_gid;
 	/* Each side has its own PSN, close enough to 2^24 that most tests wrap around. */
 	side->attr.sq_psn = 0xffffff - side_count;
 	if (side->peer)
@@ -230,6 +321,14 @@ struct pair pair_connect(const struct side_config *config)
 	return pair;
 }
 
+struct pair pair_connect_as(enum ibv_qp_type type)
+{
+	struct side_config config = default_config;
+
+	config.qp_type = type;
+	return pair_connect(&config);
+}
+
 void side_register(struct side *side, struct registration registration)
 {
 	side_call(side, register_step, &registration, sizeof(registration));
@@ -264,17 +363,23 @@ void sides_introduce(struct side *a, struct side *b)
 	aim(b, a);
 }
 
-int required_mask(enum ibv_qp_state state)
+int required_mask_of(enum ibv_qp_type type, enum ibv_qp_state state)
 {
-	static const int masks[IBV_QPS_UNKNOWN] = {
-		[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-		[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-				IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-		[IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-				IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
-	};
+	const bool reliable = type != IBV_QPT_UD && type != IBV_QPT_UC;
+	int mask = IBV_QP_STATE;
 
-	return IBV_QP_STATE | masks[state];
+	if (state == IBV_QPS_INIT)
+		mask |= IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+			(type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
+	if (state == IBV_QPS_RTR && type != IBV_QPT_UD)
+		mask |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+	if (state == IBV_QPS_RTR && reliable && type != IBV_QPT_XRC_SEND)
+		mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+	if (state == IBV_QPS_RTS)
+		mask |= IBV_QP_SQ_PSN | (reliable ? IBV_QP_TIMEOUT : 0);
+	if (state == IBV_QPS_RTS && reliable && type != IBV_QPT_XRC_RECV)
+		mask |= IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+	return mask;
 }
 
 static void modify_step(struct side *side, void *arg)
@@ -282,6 +387,8 @@ static void modify_step(struct side *side, void *arg)
 	int *mask_then_result = arg;
 
 	*mask_then_result = ibv_modify_qp(side->qp, &side->attr, *mask_then_result);
+	if (side->config.qp_type == IBV_QPT_UD && side->attr.qp_state == IBV_QPS_RTS && !side->ah)
+		side->ah = expect_created(ibv_create_ah(side->pd, &side->attr.ah_attr));
 }
 
 int side_modify(struct side *side, enum ibv_qp_state state, int mask)
@@ -293,7 +400,7 @@ int side_modify(struct side *side, enum ibv_qp_state state, int mask)
 
 void side_move(struct side *side, enum ibv_qp_state state)
 {
-	int err = side_modify(side, state, required_mask(state));
+	int err = side_modify(side, state, required_mask_of(side->config.qp_type, state));
 
 	if (err)
 		fail_at(HERE, "moving a QP to state %d: %s", state, strerror(err));
@@ -307,8 +414,8 @@ void side_raise(struct side *side, enum ibv_qp_state state)
 
 void sides_connect(struct side *a, struct side *b)
 {
-	side_raise(a, IBV_QPS_RTS);
-	side_raise(b, IBV_QPS_RTS);
+	side_raise(a, a->xrcd ? IBV_QPS_RTR : IBV_QPS_RTS);
+	side_raise(b, b->xrcd ? IBV_QPS_RTR : IBV_QPS_RTS);
 }
 
 void sides_reconnect(struct side *a, struct side *b)

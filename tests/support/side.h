@@ -15,6 +15,7 @@
 
 #define PORT 1
 #define LOOPBACK_GID_INDEX 0
+#define QKEY 0x12345678
 
 #define ACCESS_REMOTE (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 #define ACCESS_ALL (IBV_ACCESS_LOCAL_WRITE | ACCESS_REMOTE)
@@ -30,6 +31,9 @@ struct side_config {
 	enum ibv_qp_type qp_type;
 	struct ibv_qp_cap cap;
 	bool sq_sig_all;
+	bool srq; /* takes the receives; IBV_QPT_XRC_RECV implies it */
+	uint64_t send_ops; /* for ibv_wr_*() */
+	const char *xrcd_path; /* of a file through which to share the XRC domain */
 };
 
 extern const struct side_config default_config;
@@ -41,6 +45,7 @@ struct side {
 	struct ibv_qp_attr attr; /* what side_move() applies */
 
 	uint32_t qp_num;
+	uint32_t srq_num;
 	uint32_t lkey;
 	uint32_t rkey;
 	uint64_t iova; /* by which the keys address buf[0] */
@@ -54,6 +59,10 @@ struct side {
 	struct ibv_cq *send_cq;
 	struct ibv_cq *recv_cq;
 	struct ibv_qp *qp;
+	struct ibv_srq *srq;
+	struct ibv_xrcd *xrcd;
+	struct ibv_ah *ah; /* a UD side has one from RTS on */
+	struct ibv_mw *mw;
 };
 
 struct pair {
@@ -69,6 +78,7 @@ struct side *side_open(const struct side_config *config);
 struct side *side_spawn(const struct side_config *config);
 struct pair pair_open(const struct side_config *config);
 struct pair pair_connect(const struct side_config *config);
+struct pair pair_connect_as(enum ibv_qp_type type);
 void close_sides(void);
 
 /* Runs @step in the side's process. */
@@ -87,18 +97,27 @@ void side_deregister(struct side *side);
 void side_create_qp(struct side *side);
 void side_destroy_qp(struct side *side);
 
+/* For a local side: another QP like its own, which the caller destroys. NULL sets errno. */
+struct ibv_qp_init_attr_ex side_qp_attr(const struct side *side);
+struct ibv_qp *side_try_qp(struct side *side);
+
+/* For a local side: the domain of the file at @path, or a private one if that is NULL. */
+struct ibv_xrcd *side_try_xrcd(struct side *side, const char *path, int oflags);
+struct ibv_srq *side_try_srq(struct side *side, uint32_t max_wr, uint32_t max_sge);
+
 /* Points each side's attributes at the other's QP. pair_open() has done so. */
 void sides_introduce(struct side *a, struct side *b);
 
 /* The attributes that the specification requires for the step up to @state. */
-int required_mask(enum ibv_qp_state state);
+int required_mask_of(enum ibv_qp_type type, enum ibv_qp_state state);
+#define required_mask(state) required_mask_of(IBV_QPT_RC, state)
 
 /* side_modify() returns what ibv_modify_qp() does; the others expect success. */
 int side_modify(struct side *side, enum ibv_qp_state state, int mask);
 void side_move(struct side *side, enum ibv_qp_state state);
 /* From RESET through each state up to @state. */
 void side_raise(struct side *side, enum ibv_qp_state state);
-/* Both, from RESET to RTS. */
+/* Both, from RESET to RTS, or to RTR for an XRC target. */
 void sides_connect(struct side *a, struct side *b);
 /* The same from any state. */
 void sides_reconnect(struct side *a, struct side *b);

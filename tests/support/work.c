@@ -6,7 +6,7 @@
 /* How many bytes on both sides of a transfer's destination must stay as they were. */
 #define NEIGHBOURS 128L
 
-const struct opcode_info opcodes[RC_OPCODES] = {
+const struct opcode_info opcodes[IBV_WR_SEND_WITH_INV + 1] = {
 	[IBV_WR_RDMA_WRITE] = { "write", IBV_WC_RDMA_WRITE,
 				.remote_access = IBV_ACCESS_REMOTE_WRITE },
 	[IBV_WR_RDMA_WRITE_WITH_IMM] = { "write with immediate", IBV_WC_RDMA_WRITE,
@@ -23,6 +23,10 @@ const struct opcode_info opcodes[RC_OPCODES] = {
 	[IBV_WR_ATOMIC_FETCH_AND_ADD] = { "fetch-and-add", IBV_WC_FETCH_ADD,
 					  .remote_access = IBV_ACCESS_REMOTE_ATOMIC,
 					  .fetches = true, .atomic = true },
+	[IBV_WR_LOCAL_INV] = { "local invalidate", .sent_as = IBV_WC_LOCAL_INV },
+	[IBV_WR_BIND_MW] = { "bind", .sent_as = IBV_WC_BIND_MW },
+	[IBV_WR_SEND_WITH_INV] = { "send with invalidate", IBV_WC_SEND,
+				   .received_as = IBV_WC_RECV },
 };
 
 static struct ibv_sge sge_of(const struct side *side, const struct work *work)
@@ -47,7 +51,15 @@ void request_init(struct request *request, const struct side *side, const struct
 		.send_flags = work->flags | (work->unsignalled ? 0 : IBV_SEND_SIGNALED),
 		.imm_data = work->imm_data,
 	};
-	if (opcodes[work->opcode].atomic) {
+	if (work->invalidate_rkey)
+		wr->invalidate_rkey = work->invalidate_rkey;
+	if (side->config.qp_type == IBV_QPT_XRC_SEND)
+		wr->qp_type.xrc.remote_srqn = remote->srq_num;
+	if (side->config.qp_type == IBV_QPT_UD) {
+		wr->wr.ud.ah = side->ah;
+		wr->wr.ud.remote_qpn = remote->qp_num;
+		wr->wr.ud.remote_qkey = remote->attr.qkey;
+	} else if (opcodes[work->opcode].atomic) {
 		wr->wr.atomic.remote_addr = remote->iova + work->remote_offset;
 		wr->wr.atomic.rkey = remote->rkey;
 		wr->wr.atomic.compare_add = work->compare_add;
@@ -106,7 +118,8 @@ static void recv_step(struct side *side, void *arg)
 	};
 	struct ibv_recv_wr *bad = NULL;
 
-	call->err = ibv_post_recv(side->qp, &wr, &bad);
+	call->err = side->srq ? ibv_post_srq_recv(side->srq, &wr, &bad) :
+				ibv_post_recv(side->qp, &wr, &bad);
 	if (call->err)
 		expect_eq(bad, &wr);
 }
@@ -149,17 +162,23 @@ static void wc_step(struct side *side, void *arg)
 	expect_str_at(where, "wc.status", ibv_wc_status_str(wc.status),
 		      ibv_wc_status_str(expected->status));
 	expect_eq_at(where, "wc.wr_id", (intmax_t)wc.wr_id, (intmax_t)expected->wr_id);
-	expect_eq_at(where, "wc.qp_num", wc.qp_num, side->qp_num);
+	expect_eq_at(where, "wc.qp_num", wc.qp_num,
+		     expected->qp_num ? expected->qp_num : side->qp_num);
 	if (wc.status != IBV_WC_SUCCESS)
 		return;
 
 	expect_eq_at(where, "wc.opcode", wc.opcode, expected->opcode);
-	if (wc.opcode != IBV_WC_SEND && wc.opcode != IBV_WC_RDMA_WRITE)
+	if (check->receive || (wc.opcode >= IBV_WC_RDMA_READ && wc.opcode <= IBV_WC_FETCH_ADD))
 		expect_eq_at(where, "wc.byte_len", wc.byte_len, expected->byte_len);
 	if (check->receive)
 		expect_eq_at(where, "wc.wc_flags", wc.wc_flags, expected->wc_flags);
 	if (expected->wc_flags & IBV_WC_WITH_IMM)
 		expect_eq_at(where, "wc.imm_data", wc.imm_data, expected->imm_data);
+	if (expected->wc_flags & IBV_WC_WITH_INV)
+		expect_eq_at(where, "wc.invalidated_rkey", wc.invalidated_rkey,
+			     expected->invalidated_rkey);
+	if (expected->wc_flags & IBV_WC_GRH)
+		expect_eq_at(where, "wc.src_qp", wc.src_qp, expected->src_qp);
 }
 
 void expect_wc_at(const char *where, struct side *side, bool receive, struct ibv_wc expected)
@@ -333,18 +352,20 @@ static void execute(const char *where, struct side *side, const struct work *wor
 {
 	const struct opcode_info *op = &opcodes[work->opcode];
 	struct side *remote = side->remote;
+	const uint32_t header = side->config.qp_type == IBV_QPT_UD ? GRH_SIZE : 0;
 	struct ibv_wc sent = { work->wr_id, .opcode = op->sent_as, .byte_len = work->length };
 	struct ibv_wc received = {
 		.wr_id = ~work->wr_id,
 		.opcode = op->received_as,
-		.byte_len = work->length,
+		.byte_len = header + work->length,
+		.src_qp = side->qp_num,
 		.imm_data = work->imm_data,
-		.wc_flags = op->immediate ? IBV_WC_WITH_IMM : 0,
+		.wc_flags = (op->immediate ? IBV_WC_WITH_IMM : 0) | (header ? IBV_WC_GRH : 0),
 	};
 
 	if (op->received_as)
-		post_recv(remote, .wr_id = received.wr_id, .offset = work->remote_offset,
-			  .length = op->remote_access ? 0 : work->length);
+		post_recv(remote, .wr_id = received.wr_id, .offset = work->remote_offset - header,
+			  .length = op->remote_access ? 0 : received.byte_len);
 	if (stopped)
 		peer_stop(remote->peer);
 	expect_eq_at(where, "ibv_post_send", try_send(side, work), 0);
@@ -353,6 +374,8 @@ static void execute(const char *where, struct side *side, const struct work *wor
 		peer_continue(remote->peer);
 	if (op->received_as)
 		expect_wc_at(where, remote, true, received);
+	if (header)
+		fill(remote, work->remote_offset - header, header, BLANK);
 }
 
 void transfer_at(const char *where, struct side *side, struct work work, bool stopped)
@@ -375,4 +398,28 @@ void transfer_at(const char *where, struct side *side, struct work work, bool st
 	expect_bytes_at(where, sink, to - NEIGHBOURS, NEIGHBOURS, BLANK);
 	expect_bytes_at(where, sink, to, work.length, seed);
 	expect_bytes_at(where, sink, to + work.length, NEIGHBOURS, BLANK);
+}
+
+void expect_denied_at(const char *where, struct side *side, struct work work)
+{
+	expect_eq_at(where, "ibv_post_send", try_send(side, &work), 0);
+	expect_wc_at(where, side, false, (struct ibv_wc){ .status = IBV_WC_REM_ACCESS_ERR });
+	expect_async_event_at(where, side->remote, IBV_EVENT_QP_ACCESS_ERR);
+	sides_reconnect(side, side->remote);
+}
+
+void carry(struct side *side, enum ibv_wr_opcode opcode, uint32_t length)
+{
+	if (opcodes[opcode].received_as)
+		post_recv(side->remote, .length = length);
+	post_send(side, .opcode = opcode, .length = length);
+	expect_sent(side, .opcode = opcodes[opcode].sent_as, .byte_len = length);
+	if (opcodes[opcode].received_as)
+		expect_received(side->remote, .opcode = IBV_WC_RECV, .byte_len = length);
+}
+
+void side_invalidate(struct side *side)
+{
+	post_send(side, .opcode = IBV_WR_LOCAL_INV, .invalidate_rkey = side->rkey);
+	expect_sent(side, .opcode = IBV_WC_LOCAL_INV);
 }

@@ -5,7 +5,10 @@
 
 #include "support/side.h"
 
-/* The opcodes of RC are the first seven of enum ibv_wr_opcode. */
+/* A UD receive begins with this many bytes of headers. */
+#define GRH_SIZE 40
+
+/* The opcodes that move data on RC are the first seven of enum ibv_wr_opcode. */
 #define RC_OPCODES (IBV_WR_ATOMIC_FETCH_AND_ADD + 1)
 
 struct opcode_info {
@@ -18,7 +21,7 @@ struct opcode_info {
 	bool atomic;
 };
 
-extern const struct opcode_info opcodes[RC_OPCODES];
+extern const struct opcode_info opcodes[IBV_WR_SEND_WITH_INV + 1];
 
 /* A request with one SGE, or none if @length is 0. Offsets count from the sides' iovas. */
 struct work {
@@ -30,6 +33,7 @@ struct work {
 	ptrdiff_t remote_offset;
 	uint32_t length;
 	__be32 imm_data;
+	uint32_t invalidate_rkey;
 	uint64_t compare_add;
 	uint64_t swap;
 };
@@ -67,6 +71,11 @@ void expect_wc_at(const char *where, struct side *side, bool receive, struct ibv
 #define expect_sent(side, ...) expect_wc_at(HERE, side, false, (struct ibv_wc){ __VA_ARGS__ })
 #define expect_received(side, ...) expect_wc_at(HERE, side, true, (struct ibv_wc){ __VA_ARGS__ })
 
+/* A receive on UD: @byte_len counts the headers. */
+#define expect_datagram(side, from, ...)                                     \
+	expect_received(side, .opcode = IBV_WC_RECV, .wc_flags = IBV_WC_GRH, \
+			.src_qp = (from)->qp_num, __VA_ARGS__)
+
 /* Both CQs stay empty. */
 void expect_no_wc_at(const char *where, struct side *side);
 #define expect_no_wc(side) expect_no_wc_at(HERE, side)
@@ -103,5 +112,15 @@ uint64_t load_word(struct side *side, ptrdiff_t offset);
  */
 void transfer_at(const char *where, struct side *side, struct work work, bool stopped);
 #define transfer(side, ...) transfer_at(HERE, side, (struct work){ __VA_ARGS__ }, false)
+
+/* The same between the starts of both buffers, leaving the bytes to the caller. */
+void carry(struct side *side, enum ibv_wr_opcode opcode, uint32_t length);
+
+/* Invalidates side->rkey, and waits for the completion. */
+void side_invalidate(struct side *side);
+
+/* Takes the initializers of a struct work, which the remote side's keys must refuse. Reconnects. */
+void expect_denied_at(const char *where, struct side *side, struct work work);
+#define expect_denied(side, ...) expect_denied_at(HERE, side, (struct work){ __VA_ARGS__ })
 
 #endif

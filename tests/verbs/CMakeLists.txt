@@ -1,16 +1,16 @@
 # SPDX-License-Identifier: MIT
-foreach(topic atomic channel cq device error flush lifetime limits log mr post qp_state retry
-    revoke syscall threads transfer)
+foreach(topic atomic channel cq device error fast_mr flush lifetime limits log mr post qp_state
+    region retry revoke syscall threads transfer window)
   set(labels)
   if(topic STREQUAL threads)
     set(labels threads)
   endif()
-  umbra_add_test(verbs_${topic} SOURCES ${topic}.c LIBRARIES umbra-harness LABELS ${labels}
-    AS_NOBODY)
+  umbra_add_test(verbs_${topic} SOURCES ${topic}.c LIBRARIES umbra-harness umbradv
+    LABELS ${labels} AS_NOBODY)
 endforeach()
 
 # The daemon starts under the filter too.
-foreach(topic atomic error revoke transfer)
+foreach(topic atomic error region revoke transfer)
   umbra_register_test(verbs_${topic}_without_process_vm "" $<TARGET_FILE:deny-process-vm>
     ${UMBRA_TEST_SUPPORT}/in-fabric --nobody $<TARGET_FILE:verbs_${topic}>)
 endforeach()

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Once access has been taken away, nothing touches the memory. */
+#include <infiniband/umbradv.h>
 #include <stdatomic.h>
 
-#include "support/work.h"
+#include "support/window.h"
 
 static void move_to_error(struct side *side)
 {
@@ -14,16 +15,82 @@ static void move_to_reset(struct side *side)
 	side_move(side, IBV_QPS_RESET);
 }
 
-static const struct revocation {
+struct revocation {
 	const char *name;
 	void (*apply)(struct side *side);
 	enum ibv_wc_status peer_sees;
 	bool keeps_completions;
-} revocations[] = {
-	{ "deregistration", side_deregister, IBV_WC_REM_ACCESS_ERR, true },
-	{ "ERR", move_to_error, IBV_WC_RETRY_EXC_ERR, true },
-	{ "RESET", move_to_reset, IBV_WC_RETRY_EXC_ERR, false },
-	{ "destroy", side_destroy_qp, IBV_WC_RETRY_EXC_ERR, false },
+	void (*grant)(struct side *side); /* makes the rkey, unless it is the MR's */
+};
+
+static const struct revocation revocations[] = {
+	{ "deregistration", side_deregister, IBV_WC_REM_ACCESS_ERR, .keeps_completions = true },
+	{ "ERR", move_to_error, IBV_WC_RETRY_EXC_ERR, .keeps_completions = true },
+	{ "RESET", move_to_reset, .peer_sees = IBV_WC_RETRY_EXC_ERR },
+	{ "destroy", side_destroy_qp, .peer_sees = IBV_WC_RETRY_EXC_ERR },
+};
+
+static void grant_type_1(struct side *side)
+{
+	window_open(side, IBV_MW_TYPE_1);
+	window_bind(side, 0, side->config.size, ACCESS_REMOTE);
+}
+
+static void grant_type_2(struct side *side)
+{
+	window_open(side, IBV_MW_TYPE_2);
+	window_bind(side, 0, side->config.size, ACCESS_REMOTE);
+}
+
+static void grant_region(struct side *side)
+{
+	side_register(side, (struct registration){ .access = ACCESS_ALL });
+}
+
+static struct umbradv_mr *fast_mr;
+
+static void grant_list(struct side *side)
+{
+	const uint32_t half = side->config.size / 2;
+	struct ibv_sge sges[2];
+	struct umbradv_reg_wr wr = {
+		.sg_list = sges, .num_sge = 2, .access = ACCESS_ALL, .iova = side->iova
+	};
+
+	grant_region(side);
+	sges[0] = (struct ibv_sge){ side->iova, half, side->lkey };
+	sges[1] = (struct ibv_sge){ side->iova + half, half, side->lkey };
+	if (!fast_mr)
+		fast_mr = expect_created(umbradv_alloc_mr(side->pd, 2));
+	wr.mr = fast_mr;
+	expect_ok(umbradv_post_reg_mr(side->qp, &wr));
+	side->rkey = fast_mr->rkey;
+}
+
+static void free_list(struct side *side)
+{
+	expect_ok(umbradv_dealloc_mr(fast_mr));
+	fast_mr = NULL;
+}
+
+static void deallocate_window(struct side *side)
+{
+	expect_ok(ibv_dealloc_mw(side->mw));
+	side->mw = NULL;
+}
+
+static void withdraw_rights(struct side *side)
+{
+	expect_ok(ibv_rereg_mr(side->mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0));
+}
+
+static const struct revocation invalidations[] = {
+	{ "unbinding", window_unbind, IBV_WC_REM_ACCESS_ERR, .grant = grant_type_1 },
+	{ "local invalidation", side_invalidate, IBV_WC_REM_ACCESS_ERR, .grant = grant_type_2 },
+	{ "deallocation", deallocate_window, IBV_WC_REM_ACCESS_ERR, .grant = grant_type_2 },
+	{ "reregistration", withdraw_rights, IBV_WC_REM_ACCESS_ERR, .grant = grant_region },
+	{ "invalidating a list", side_invalidate, IBV_WC_REM_ACCESS_ERR, .grant = grant_list },
+	{ "freeing a list", free_list, IBV_WC_REM_ACCESS_ERR, .grant = grant_list },
 };
 
 static void restore(struct pair pair)
@@ -66,6 +133,8 @@ static void revoke_under_stream(struct pair pair, const struct revocation *revoc
 	struct stream stream;
 
 	restore(pair);
+	if (revocation->grant)
+		revocation->grant(pair.local);
 	memset(pair.local->buf, 0, work->length);
 	fill(pair.peer, 0, work->length, 1);
 	request_init(&stream.request, pair.peer, work);
@@ -86,7 +155,7 @@ static void revoke_under_stream(struct pair pair, const struct revocation *revoc
 	expect_bytes(reads ? pair.peer : pair.local, 0, work->length, BLANK);
 }
 
-static void revoke_under_every_stream(bool stopped)
+static void revoke_under_every_stream(const struct revocation *ways, size_t count, bool stopped)
 {
 	static const struct work streams[] = {
 		{ .opcode = IBV_WR_RDMA_WRITE, .length = 64 },
@@ -103,24 +172,34 @@ static void revoke_under_every_stream(bool stopped)
 	config.size = 512UL * KIB;
 	pair = pair_open(&config);
 	side_shorten_timeout(pair.peer);
-	for (size_t r = 0; r < ARRAY_SIZE(revocations); r++) {
+	for (size_t r = 0; r < count; r++) {
 		for (size_t s = 0; s < ARRAY_SIZE(streams); s++) {
-			describe("%s under a stream of %s, %u bytes each", revocations[r].name,
+			describe("%s under a stream of %s, %u bytes each", ways[r].name,
 				 opcodes[streams[s].opcode].name, streams[s].length);
 			for (int round = 0; round < 2; round++)
-				revoke_under_stream(pair, &revocations[r], &streams[s], stopped);
+				revoke_under_stream(pair, &ways[r], &streams[s], stopped);
 		}
 	}
 }
 
 static void revocation_cuts_off_a_streaming_peer(void **state)
 {
-	revoke_under_every_stream(false);
+	revoke_under_every_stream(revocations, ARRAY_SIZE(revocations), false);
 }
 
 static void revocation_cuts_off_a_peer_that_is_stopped_midstream(void **state)
 {
-	revoke_under_every_stream(true);
+	revoke_under_every_stream(revocations, ARRAY_SIZE(revocations), true);
+}
+
+static void invalidation_cuts_off_a_streaming_peer(void **state)
+{
+	revoke_under_every_stream(invalidations, ARRAY_SIZE(invalidations), false);
+}
+
+static void invalidation_cuts_off_a_peer_that_is_stopped_midstream(void **state)
+{
+	revoke_under_every_stream(invalidations, ARRAY_SIZE(invalidations), true);
 }
 
 static void revoke_before_poll(struct pair pair, const struct revocation *revocation,
@@ -204,6 +283,8 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		TEST(revocation_cuts_off_a_streaming_peer),
 		TEST(revocation_cuts_off_a_peer_that_is_stopped_midstream),
+		TEST(invalidation_cuts_off_a_streaming_peer),
+		TEST(invalidation_cuts_off_a_peer_that_is_stopped_midstream),
 		TEST(an_unpolled_message_is_not_delivered_after_revocation),
 		TEST(a_posted_receive_takes_nothing_after_revocation),
 		TEST(queued_requests_do_not_run_after_revocation),
