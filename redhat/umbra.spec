@@ -54,6 +54,23 @@ Requires:       (libibverbs%{?_isa} >= %{rdma_core} with libibverbs%{?_isa} < %{
 The plugin through which libibverbs drives Umbra, an RDMA device in user space.
 It matches no other adapter.
 
+%package -n libumbra
+Summary:        Direct verbs of the Umbra device
+Group:          System Environment/Libraries
+
+%description -n libumbra
+The direct verbs of Umbra, an RDMA device in user space, offer what libibverbs
+has no calls for, such as registering memory by a work request.
+
+%package -n libumbra-devel
+Summary:        Development files for libumbra
+Group:          Development/Libraries
+Requires:       libumbra%{?_isa} = %{version}-%{release}
+Requires:       pkgconfig(libibverbs)
+
+%description -n libumbra-devel
+The header and the manual pages of Umbra's direct verbs.
+
 %package -n libfrmr
 Summary:        Pools of fast-registration handles
 Group:          System Environment/Libraries
@@ -111,6 +128,8 @@ mkdir %{buildroot}%{_libdir}/umbra/plugins
 cd build && ctest --output-on-failure -R '^(abi-ops|device_|verbs_)'
 %endif
 
+%post -n libumbra -p /sbin/ldconfig
+%postun -n libumbra -p /sbin/ldconfig
 %post -n libfrmr -p /sbin/ldconfig
 %postun -n libfrmr -p /sbin/ldconfig
 %post -n libfrmr-mw -p /sbin/ldconfig
@@ -129,6 +148,7 @@ fi
 %{_libdir}/umbra/libumbra-preload.so
 %dir %{_libexecdir}/umbra
 %{_libexecdir}/umbra/add-plugin
+%{_libexecdir}/umbra/checkup
 %{_libexecdir}/umbra/umbrad
 %dir %{_datadir}/bash-completion
 %dir %{_datadir}/bash-completion/completions
@@ -142,6 +162,17 @@ fi
 %{_libdir}/libibverbs/libumbra-rdmav*.so
 %dir %{_libdir}/umbra
 %{_libdir}/umbra/libumbra-stand-in.so
+
+%files -n libumbra
+%license LICENSE
+%{_libdir}/libumbra.so.1*
+
+%files -n libumbra-devel
+%{_includedir}/infiniband/umbradv.h
+%{_libdir}/libumbra.so
+%{_libdir}/pkgconfig/libumbra.pc
+%{_mandir}/man3/umbradv_*.3*
+%{_mandir}/man7/umbradv.7*
 
 %files -n libfrmr
 %license LICENSE
