@@ -18,3 +18,7 @@ target_link_options(frmr_failure PRIVATE "LINKER:--wrap=malloc,--wrap=aligned_al
 if(NOT UMBRA_SANITIZE)
   umbra_add_script_test(frmr_installed installed ARGS ${CMAKE_COMMAND})
 endif()
+
+if(UMBRA_DEVICE AND TARGET frmr-mw)
+  umbra_add_test(frmr_windows SOURCES windows.c LIBRARIES frmr-mw umbra-harness AS_NOBODY)
+endif()
