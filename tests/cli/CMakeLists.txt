@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-foreach(name usage run env fabric show demo doctor)
+foreach(name usage run env fabric show pools cm demo doctor)
   umbra_add_script_test(cli-${name} ${name}.sh)
 endforeach()
 # Its programs poll in pairs.
@@ -7,3 +7,6 @@ set_tests_properties(cli-demo PROPERTIES PROCESSORS 2)
 
 set(cli ${PROJECT_SOURCE_DIR}/providers/umbra/cli)
 umbra_add_test(cli-text SOURCES text.c ${cli}/text.c)
+
+add_executable(cli-keys keys.c)
+target_link_libraries(cli-keys PRIVATE PkgConfig::IBVERBS)

@@ -8,7 +8,7 @@ private_network "$@"
 setup --nobody
 
 expect_empty() {
-	for table in qp cq mr clients; do
+	for table in qp cq mr clients pools cm; do
 		expect_equal "$table $1" '[]' "$(user_umbra show "$table" --json)"
 		expect_equal "table of $table $1" '' "$(user_umbra show "$table")"
 	done

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
-add_executable(umbra add_plugin.c ask.c demo.c doctor.c enter.c env.c finding.c main.c program.c
-  run.c show.c table.c text.c)
+add_executable(umbra add_plugin.c ask.c demo.c doctor.c enter.c env.c finding.c main.c pools.c
+  program.c run.c show.c table.c text.c)
 target_link_libraries(umbra PRIVATE umbra-common PkgConfig::JSONC ${CMAKE_DL_LIBS})
 
 # The command finds its parts relative to itself, so an installation can be moved.

@@ -10,10 +10,8 @@
 #include "device/tool.h"
 
 static const char *const table_names[UMBRA_TABLE_COUNT] = {
-	[UMBRA_TABLE_QP] = "qp",
-	[UMBRA_TABLE_CQ] = "cq",
-	[UMBRA_TABLE_MR] = "mr",
-	[UMBRA_TABLE_CLIENTS] = "clients",
+	[UMBRA_TABLE_QP] = "qp",	   [UMBRA_TABLE_CQ] = "cq",	  [UMBRA_TABLE_MR] = "mr",
+	[UMBRA_TABLE_CLIENTS] = "clients", [UMBRA_TABLE_POOLS] = "pools", [UMBRA_TABLE_CM] = "cm",
 };
 
 /* Looking changes nothing: a fabric without a directory or a daemon is an empty one. */
@@ -71,13 +69,15 @@ static int show(int argc, char **argv)
 
 const struct command show_command = {
 	.name = "show",
-	.arguments = "qp|cq|mr|clients [--json]",
+	.arguments = "qp|cq|mr|clients|pools|cm [--json]",
 	.summary = "List the objects in the fabric",
 	.details = "\n"
 		   "  qp        Queue pairs\n"
 		   "  cq        Completion queues\n"
 		   "  mr        Memory regions\n"
 		   "  clients   Open device contexts\n"
+		   "  pools     Each context's pools of memory keys\n"
+		   "  cm        The connection manager's ids\n"
 		   "  --json    Print an array with one object per row\n",
 	.run = show,
 };

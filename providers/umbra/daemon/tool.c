@@ -8,16 +8,17 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "daemon/cm/cm.h"
 #include "daemon/conn.h"
 #include "daemon/device.h"
 #include "daemon/life.h"
+#include "daemon/pools.h"
 #include "device/util.h"
 
 static void (*const tables[UMBRA_TABLE_COUNT])(struct json_object *rows) = {
-	[UMBRA_TABLE_QP] = device_show_qps,
-	[UMBRA_TABLE_CQ] = device_show_cqs,
-	[UMBRA_TABLE_MR] = device_show_mrs,
-	[UMBRA_TABLE_CLIENTS] = device_show_clients,
+	[UMBRA_TABLE_QP] = device_show_qps, [UMBRA_TABLE_CQ] = device_show_cqs,
+	[UMBRA_TABLE_MR] = device_show_mrs, [UMBRA_TABLE_CLIENTS] = device_show_clients,
+	[UMBRA_TABLE_POOLS] = pools_show,   [UMBRA_TABLE_CM] = cm_show,
 };
 
 static int handle_follow(struct request *req)
@@ -68,10 +69,27 @@ static int handle_show(struct request *req)
 	return err ? request_refuse(req, err, "the daemon cannot list: %s", strerror(err)) : 0;
 }
 
+static int handle_aging(struct request *req)
+{
+	const struct umbra_tool_aging *aging = req->in;
+
+	pools_set_aging(aging->seconds * UINT64_C(1000));
+	return 0;
+}
+
+static int handle_pin(struct request *req)
+{
+	const struct umbra_tool_pin *pin = req->in;
+
+	return pools_pin(req, pin->kind, pin->entries, pin->count);
+}
+
 static const struct conn_op tool_ops[] = {
 	[UMBRA_TOOL_FOLLOW] = { .handle = handle_follow,
 				.in_len = sizeof(struct umbra_tool_follow) },
 	[UMBRA_TOOL_SHOW] = { .handle = handle_show, .in_len = sizeof(struct umbra_tool_show) },
+	[UMBRA_TOOL_AGING] = { .handle = handle_aging, .in_len = sizeof(struct umbra_tool_aging) },
+	[UMBRA_TOOL_PIN] = { .handle = handle_pin, .in_len = sizeof(struct umbra_tool_pin) },
 };
 
 const struct conn_role tool_role = { .ops = tool_ops, .num_ops = ARRAY_SIZE(tool_ops) };

@@ -10,6 +10,8 @@ enum umbra_tool_op {
 	UMBRA_TOOL_FOLLOW = UMBRA_OP_HELLO + 1,
 	/* Takes struct umbra_tool_show, and returns a file that holds a JSON array of rows. */
 	UMBRA_TOOL_SHOW,
+	UMBRA_TOOL_AGING, /* takes struct umbra_tool_aging */
+	UMBRA_TOOL_PIN, /* takes struct umbra_tool_pin */
 };
 
 enum umbra_table {
@@ -17,6 +19,8 @@ enum umbra_table {
 	UMBRA_TABLE_CQ,
 	UMBRA_TABLE_MR,
 	UMBRA_TABLE_CLIENTS,
+	UMBRA_TABLE_POOLS,
+	UMBRA_TABLE_CM,
 	UMBRA_TABLE_COUNT,
 };
 
@@ -31,5 +35,19 @@ struct umbra_tool_show {
 	uint32_t reserved;
 };
 static_assert(sizeof(struct umbra_tool_show) == 8, "show request");
+
+struct umbra_tool_aging {
+	uint32_t seconds;
+	uint32_t reserved;
+};
+static_assert(sizeof(struct umbra_tool_aging) == 8, "aging request");
+
+struct umbra_tool_pin {
+	uint32_t kind; /* enum pool_kind */
+	uint32_t entries;
+	uint32_t count;
+	uint32_t reserved;
+};
+static_assert(sizeof(struct umbra_tool_pin) == 16, "pin request");
 
 #endif
