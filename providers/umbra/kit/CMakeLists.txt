@@ -4,7 +4,7 @@ set(source_dir ${CMAKE_INSTALL_DATADIR}/umbra/src)
 get_filename_component(top ${CMAKE_CURRENT_SOURCE_DIR} DIRECTORY)
 
 set(sources)
-set(directories)
+set(directories ${top}/dv) # for the interface that the provider offers to libumbra
 foreach(target umbra-abi umbra-common umbra-device umbra-provider)
   get_target_property(directory ${target} SOURCE_DIR)
   get_target_property(files ${target} SOURCES)
