@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 umbra_add_test(preload-nodes SOURCES nodes.c LIBRARIES ${CMAKE_DL_LIBS} AS_NOBODY)
 umbra_add_test(preload-descriptors SOURCES descriptors.c LABELS threads AS_NOBODY)
+umbra_add_test(preload-tree SOURCES tree.c AS_NOBODY)
 
 # A user's program under AddressSanitizer, in a build of Umbra that has no sanitizer.
 set(sanitized)

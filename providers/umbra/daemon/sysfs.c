@@ -12,6 +12,7 @@
 
 #include "daemon/life.h"
 #include "daemon/sysfs.h"
+#include "device/cm.h"
 #include "device/ctrl.h"
 #include "device/fabric.h"
 #include "device/log.h"
@@ -28,6 +29,10 @@
 #define GID_TYPES PORT "/gid_attrs/types"
 #define GID_NETDEVS PORT "/gid_attrs/ndevs"
 #define UVERBS "devices/virtual/infiniband_verbs/" UVERBS_NAME
+#define CM "devices/virtual/misc/" CM_NAME
+
+/* Where a PCI function would be. Its one interface is that of the first GID. */
+#define ADAPTER "devices/virtual/umbra"
 
 /*
  * Where a file is written before it takes its place. That is outside the device's directory,
@@ -65,12 +70,21 @@ static const struct item fixed_files[] = {
 	{ UVERBS "/ibdev", UMBRA_DEVICE_NAME },
 	{ UVERBS "/uevent", "MAJOR=" TEXT(UVERBS_MAJOR) "\nMINOR=" TEXT(UVERBS_MINOR)
 			    "\nDEVNAME=infiniband/" UVERBS_NAME "\nDEVMODE=0666" },
+	{ CM "/abi_version", TEXT(RDMA_USER_CM_ABI_VERSION) },
+	{ CM "/dev", TEXT(CM_MAJOR) ":" TEXT(CM_MINOR) },
+	{ ADAPTER "/numa_node", "-1" },
 	{ "class/infiniband_verbs/abi_version", TEXT(IB_USER_VERBS_ABI_VERSION) },
 };
 /* clang-format on */
 
 /* libibverbs starts from the last of these. */
 static const struct item links[] = {
+	{ ADAPTER "/infiniband/" UMBRA_DEVICE_NAME, "../../infiniband/" UMBRA_DEVICE_NAME },
+	{ ADAPTER "/infiniband_verbs/" UVERBS_NAME, "../../infiniband_verbs/" UVERBS_NAME },
+	{ ADAPTER "/net/lo", "/sys/class/net/lo" },
+	{ DEVICE "/device", "../../umbra" },
+	{ UVERBS "/device", "../../umbra" },
+	{ "class/misc/" CM_NAME, "../../" CM },
 	{ DEVICE "/subsystem", "../../../../class/infiniband" },
 	{ UVERBS "/subsystem", "../../../../class/infiniband_verbs" },
 	{ "class/infiniband/" UMBRA_DEVICE_NAME, "../../" DEVICE },

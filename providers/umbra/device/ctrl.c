@@ -149,6 +149,8 @@ static int dial(const struct umbra_fabric *fabric, enum umbra_role role, int *fd
 		return err;
 	}
 	set_timeout(sock, 0);
+	if (role == UMBRA_ROLE_EVENTS)
+		syscall(SYS_fchmod, sock, UMBRA_EVENTS_MODE);
 	*fd = sock;
 	return 0;
 }

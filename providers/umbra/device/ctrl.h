@@ -26,6 +26,9 @@ enum umbra_role {
 	UMBRA_ROLE_COUNT,
 };
 
+/* The odd mode by which the preload library knows a connection for events. */
+#define UMBRA_EVENTS_MODE 01624
+
 /* The first request on every connection. Its number and layout never change. */
 #define UMBRA_OP_HELLO 0
 

@@ -1,18 +1,13 @@
 // SPDX-License-Identifier: MIT
 /* The exported symbols. Each only joins the logic in node.c to the real call. */
-
-/* With these, libc's headers would rename the calls or define them inline. */
-#undef _FILE_OFFSET_BITS
-#undef _FORTIFY_SOURCE
-#undef _TIME_BITS
+#include "preload/export.h"
 
 #include <errno.h>
 #include <stdarg.h>
 
+#include "preload/events.h"
 #include "preload/node.h"
 #include "preload/real.h"
-
-#define EXPORT __attribute__((visibility("default")))
 
 /* The variable argument of open(), which is there only if a file may be created. */
 #define MODE_AFTER(flags)                                                  \
@@ -29,102 +24,127 @@
 
 EXPORT int open(const char *path, int flags, ...)
 {
-	const struct node *node = node_at(path);
 	mode_t mode = MODE_AFTER(flags);
+	struct detour detour;
+	int fd;
 
-	return node ? node_open(node, flags) : REAL(open)(path, flags, mode);
+	return node_opens(&path, flags, &detour, &fd) ? fd : REAL(open)(path, flags, mode);
 }
 
 EXPORT int open64(const char *path, int flags, ...)
 {
-	const struct node *node = node_at(path);
 	mode_t mode = MODE_AFTER(flags);
+	struct detour detour;
+	int fd;
 
-	return node ? node_open(node, flags) : REAL(open64)(path, flags, mode);
+	return node_opens(&path, flags, &detour, &fd) ? fd : REAL(open64)(path, flags, mode);
 }
 
 EXPORT int openat(int dirfd, const char *path, int flags, ...)
 {
-	const struct node *node = node_at(path);
 	mode_t mode = MODE_AFTER(flags);
+	struct detour detour;
+	int fd;
 
-	return node ? node_open(node, flags) : REAL(openat)(dirfd, path, flags, mode);
+	return node_opens(&path, flags, &detour, &fd) ? fd : REAL(openat)(dirfd, path, flags, mode);
 }
 
 EXPORT int openat64(int dirfd, const char *path, int flags, ...)
 {
-	const struct node *node = node_at(path);
 	mode_t mode = MODE_AFTER(flags);
+	struct detour detour;
+	int fd;
 
-	return node ? node_open(node, flags) : REAL(openat64)(dirfd, path, flags, mode);
+	return node_opens(&path, flags, &detour, &fd) ? fd :
+							REAL(openat64)(dirfd, path, flags, mode);
 }
 
 EXPORT int __open_2(const char *path, int flags)
 {
-	const struct node *node = node_at(path);
+	struct detour detour;
+	int fd;
 
-	return node ? node_open(node, flags) : REAL(__open_2)(path, flags);
+	return node_opens(&path, flags, &detour, &fd) ? fd : REAL(__open_2)(path, flags);
 }
 
 EXPORT int __open64_2(const char *path, int flags)
 {
-	const struct node *node = node_at(path);
+	struct detour detour;
+	int fd;
 
-	return node ? node_open(node, flags) : REAL(__open64_2)(path, flags);
+	return node_opens(&path, flags, &detour, &fd) ? fd : REAL(__open64_2)(path, flags);
 }
 
 EXPORT int __openat_2(int dirfd, const char *path, int flags)
 {
-	const struct node *node = node_at(path);
+	struct detour detour;
+	int fd;
 
-	return node ? node_open(node, flags) : REAL(__openat_2)(dirfd, path, flags);
+	return node_opens(&path, flags, &detour, &fd) ? fd : REAL(__openat_2)(dirfd, path, flags);
 }
 
 EXPORT int __openat64_2(int dirfd, const char *path, int flags)
 {
-	const struct node *node = node_at(path);
+	struct detour detour;
+	int fd;
 
-	return node ? node_open(node, flags) : REAL(__openat64_2)(dirfd, path, flags);
+	return node_opens(&path, flags, &detour, &fd) ? fd : REAL(__openat64_2)(dirfd, path, flags);
 }
 
 EXPORT int access(const char *path, int mode)
 {
-	return REAL(access)(node_stand_in(path), mode);
+	struct detour detour;
+
+	return REAL(access)(node_stand_in(path, &detour), mode);
 }
 
 EXPORT int eaccess(const char *path, int mode)
 {
-	return REAL(eaccess)(node_stand_in(path), mode);
+	struct detour detour;
+
+	return REAL(eaccess)(node_stand_in(path, &detour), mode);
 }
 
 EXPORT int euidaccess(const char *path, int mode)
 {
-	return REAL(euidaccess)(node_stand_in(path), mode);
+	struct detour detour;
+
+	return REAL(euidaccess)(node_stand_in(path, &detour), mode);
 }
 
 EXPORT int faccessat(int dirfd, const char *path, int mode, int flags)
 {
-	return REAL(faccessat)(dirfd, node_stand_in(path), mode, flags);
+	struct detour detour;
+
+	return REAL(faccessat)(dirfd, node_stand_in(path, &detour), mode, flags);
 }
 
 EXPORT int stat(const char *path, struct stat *buf)
 {
-	return node_after_stat(REAL(stat)(node_stand_in(path), buf), path, buf);
+	struct detour detour;
+
+	return node_after_stat(REAL(stat)(node_stand_in(path, &detour), buf), path, buf);
 }
 
 EXPORT int stat64(const char *path, struct stat64 *buf)
 {
-	return node_after_stat(REAL(stat64)(node_stand_in(path), buf), path, buf);
+	struct detour detour;
+
+	return node_after_stat(REAL(stat64)(node_stand_in(path, &detour), buf), path, buf);
 }
 
 EXPORT int lstat(const char *path, struct stat *buf)
 {
-	return node_after_stat(REAL(lstat)(node_stand_in(path), buf), path, buf);
+	struct detour detour;
+
+	return node_after_stat(REAL(lstat)(node_stand_in(path, &detour), buf), path, buf);
 }
 
 EXPORT int lstat64(const char *path, struct stat64 *buf)
 {
-	return node_after_stat(REAL(lstat64)(node_stand_in(path), buf), path, buf);
+	struct detour detour;
+
+	return node_after_stat(REAL(lstat64)(node_stand_in(path, &detour), buf), path, buf);
 }
 
 EXPORT int fstat(int fd, struct stat *buf)
@@ -139,36 +159,50 @@ EXPORT int fstat64(int fd, struct stat64 *buf)
 
 EXPORT int fstatat(int dirfd, const char *path, struct stat *buf, int flags)
 {
-	int ret = REAL(fstatat)(dirfd, node_stand_in(path), buf, flags);
+	struct detour detour;
+	int ret = REAL(fstatat)(dirfd, node_stand_in(path, &detour), buf, flags);
 
 	return node_after_stat(ret, path, buf);
 }
 
 EXPORT int fstatat64(int dirfd, const char *path, struct stat64 *buf, int flags)
 {
-	int ret = REAL(fstatat64)(dirfd, node_stand_in(path), buf, flags);
+	struct detour detour;
+	int ret = REAL(fstatat64)(dirfd, node_stand_in(path, &detour), buf, flags);
 
 	return node_after_stat(ret, path, buf);
 }
 
 EXPORT int __xstat(int version, const char *path, struct stat *buf)
 {
-	return node_after_stat(REAL(__xstat)(version, node_stand_in(path), buf), path, buf);
+	struct detour detour;
+
+	return node_after_stat(REAL(__xstat)(version, node_stand_in(path, &detour), buf), path,
+			       buf);
 }
 
 EXPORT int __xstat64(int version, const char *path, struct stat64 *buf)
 {
-	return node_after_stat(REAL(__xstat64)(version, node_stand_in(path), buf), path, buf);
+	struct detour detour;
+
+	return node_after_stat(REAL(__xstat64)(version, node_stand_in(path, &detour), buf), path,
+			       buf);
 }
 
 EXPORT int __lxstat(int version, const char *path, struct stat *buf)
 {
-	return node_after_stat(REAL(__lxstat)(version, node_stand_in(path), buf), path, buf);
+	struct detour detour;
+
+	return node_after_stat(REAL(__lxstat)(version, node_stand_in(path, &detour), buf), path,
+			       buf);
 }
 
 EXPORT int __lxstat64(int version, const char *path, struct stat64 *buf)
 {
-	return node_after_stat(REAL(__lxstat64)(version, node_stand_in(path), buf), path, buf);
+	struct detour detour;
+
+	return node_after_stat(REAL(__lxstat64)(version, node_stand_in(path, &detour), buf), path,
+			       buf);
 }
 
 EXPORT int __fxstat(int version, int fd, struct stat *buf)
@@ -183,21 +217,24 @@ EXPORT int __fxstat64(int version, int fd, struct stat64 *buf)
 
 EXPORT int __fxstatat(int version, int dirfd, const char *path, struct stat *buf, int flags)
 {
-	int ret = REAL(__fxstatat)(version, dirfd, node_stand_in(path), buf, flags);
+	struct detour detour;
+	int ret = REAL(__fxstatat)(version, dirfd, node_stand_in(path, &detour), buf, flags);
 
 	return node_after_stat(ret, path, buf);
 }
 
 EXPORT int __fxstatat64(int version, int dirfd, const char *path, struct stat64 *buf, int flags)
 {
-	int ret = REAL(__fxstatat64)(version, dirfd, node_stand_in(path), buf, flags);
+	struct detour detour;
+	int ret = REAL(__fxstatat64)(version, dirfd, node_stand_in(path, &detour), buf, flags);
 
 	return node_after_stat(ret, path, buf);
 }
 
 EXPORT int statx(int dirfd, const char *path, int flags, unsigned int mask, struct statx *buf)
 {
-	int ret = REAL(statx)(dirfd, node_stand_in(path), flags, mask, buf);
+	struct detour detour;
+	int ret = REAL(statx)(dirfd, node_stand_in(path, &detour), flags, mask, buf);
 
 	return node_after_statx(ret, path, buf);
 }
@@ -209,6 +246,13 @@ EXPORT int socket(int domain, int type, int protocol)
 		return -1;
 	}
 	return REAL(socket)(domain, type, protocol);
+}
+
+EXPORT ssize_t read(int fd, void *buf, size_t len)
+{
+	ssize_t ret = REAL(read)(fd, buf, len);
+
+	return ret ? ret : events_after_end_of_file(fd, buf, len);
 }
 
 EXPORT ssize_t write(int fd, const void *buf, size_t len)

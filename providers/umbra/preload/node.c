@@ -8,7 +8,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/netlink.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -23,6 +22,7 @@
 #include "preload/node.h"
 #include "preload/uverbs.h"
 
+#define NODE_DIR "/dev/infiniband/"
 #define NODE_MODE (S_IFCHR | 0666)
 #define STAND_IN "/dev/null"
 
@@ -35,30 +35,24 @@ static const struct node {
 	int (*open)(int flags, int *fd);
 	int (*command)(int fd, const void *buf, size_t len);
 } nodes[] = {
-	{ "/dev/infiniband/" UVERBS_NAME, UVERBS_MAJOR, UVERBS_MINOR, S_IFREG | S_ISVTX | 0642, 0,
+	{ NODE_DIR UVERBS_NAME, UVERBS_MAJOR, UVERBS_MINOR, S_IFREG | S_ISVTX | 0642, 0,
 	  uverbs_open, uverbs_command },
-	{ "/dev/infiniband/" CM_NAME, CM_MAJOR, CM_MINOR, S_IFSOCK | S_ISVTX | 0642, 1, cm_open,
-	  cm_command },
+	{ NODE_DIR CM_NAME, CM_MAJOR, CM_MINOR, S_IFSOCK | S_ISVTX | 0642, 1, cm_open, cm_command },
 };
-
-static bool in_fabric(void)
-{
-	const char *dir = secure_getenv("UMBRA_DIR");
-
-	return dir && *dir;
-}
 
 /* Any program that has the nodes may open the device, however late, so the daemon waits for it. */
 static __attribute__((constructor)) void hold_fabric(void)
 {
-	if (in_fabric())
+	if (tree_fabric())
 		umbra_fabric_hold();
 }
 
-const struct node *node_at(const char *path)
+static const struct node *node_at(const char *path)
 {
-	for (size_t i = 0; path && i < ARRAY_SIZE(nodes); i++)
-		if (!strcmp(path, nodes[i].path) && in_fabric())
+	if (!path || strncmp(path, NODE_DIR, strlen(NODE_DIR)) != 0)
+		return NULL;
+	for (size_t i = 0; i < ARRAY_SIZE(nodes); i++)
+		if (!strcmp(path, nodes[i].path) && tree_fabric())
 			return &nodes[i];
 	return NULL;
 }
@@ -66,7 +60,7 @@ const struct node *node_at(const char *path)
 static const struct node *node_stamped(mode_t mode, nlink_t links, uint64_t size)
 {
 	for (size_t i = 0; !size && i < ARRAY_SIZE(nodes); i++)
-		if (mode == nodes[i].stamp && links == nodes[i].links && in_fabric())
+		if (mode == nodes[i].stamp && links == nodes[i].links && tree_fabric())
 			return &nodes[i];
 	return NULL;
 }
@@ -78,7 +72,7 @@ static int fail(int err)
 }
 
 /* System calls are raw here: other preloaded libraries hook libc's, and take locks in them. */
-int node_open(const struct node *node, int flags)
+static int node_open(const struct node *node, int flags)
 {
 	int old_errno = errno;
 	int err, fd;
@@ -101,9 +95,24 @@ int node_open(const struct node *node, int flags)
 	return fd;
 }
 
-const char *node_stand_in(const char *path)
+bool node_opens(const char **path, int flags, struct detour *detour, int *fd)
 {
-	return node_at(path) ? STAND_IN : path;
+	const struct node *node = node_at(*path);
+
+	if (node) {
+		*fd = node_open(node, flags);
+		return true;
+	}
+	*path = tree_path(*path, detour);
+	if (*path != detour->path || !(flags & (O_ACCMODE | O_CREAT | O_TRUNC)))
+		return false;
+	*fd = fail(EACCES);
+	return true;
+}
+
+const char *node_stand_in(const char *path, struct detour *detour)
+{
+	return node_at(path) ? STAND_IN : tree_path(path, detour);
 }
 
 static_assert(sizeof(struct stat) == sizeof(struct stat64), "one layout for both");
@@ -171,5 +180,5 @@ ssize_t node_after_failed_write(int fd, const void *buf, size_t len, int old_err
 
 bool node_conflicts_with_socket(int domain, int protocol)
 {
-	return domain == AF_NETLINK && protocol == NETLINK_RDMA && in_fabric();
+	return domain == AF_NETLINK && protocol == NETLINK_RDMA && tree_fabric();
 }

@@ -10,16 +10,21 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-struct node;
+#include "preload/tree.h"
+
 struct statx;
 
-/* Returns the node at @path, or NULL. @path may be NULL. */
-const struct node *node_at(const char *path);
+/*
+ * Returns true if it has answered an open() itself, with the result in @fd. Otherwise @path, which
+ * may point to NULL, is what to open in its place.
+ */
+bool node_opens(const char **path, int flags, struct detour *detour, int *fd);
 
-int node_open(const struct node *node, int flags);
-
-/* Returns the path to inspect in place of @path: for a node, a real device with its permissions. */
-const char *node_stand_in(const char *path);
+/*
+ * Returns the path to inspect in place of @path: for a node, a real device with its permissions;
+ * else what tree_path() does.
+ */
+const char *node_stand_in(const char *path, struct detour *detour);
 
 /*
  * Each takes the result of a real call and returns the result that the program sees. @path is NULL

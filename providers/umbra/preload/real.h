@@ -3,9 +3,13 @@
 #ifndef UMBRA_PRELOAD_REAL_H
 #define UMBRA_PRELOAD_REAL_H
 
+#include <dirent.h>
 #include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 /* What fortified programs call, and programs built for glibc before 2.33. */
@@ -13,6 +17,9 @@ int __open_2(const char *path, int flags);
 int __open64_2(const char *path, int flags);
 int __openat_2(int dirfd, const char *path, int flags);
 int __openat64_2(int dirfd, const char *path, int flags);
+ssize_t __readlink_chk(const char *path, char *buf, size_t len, size_t room);
+ssize_t __readlinkat_chk(int dirfd, const char *path, char *buf, size_t len, size_t room);
+char *__realpath_chk(const char *path, char *resolved, size_t room);
 int __xstat(int version, const char *path, struct stat *buf);
 int __xstat64(int version, const char *path, struct stat64 *buf);
 int __lxstat(int version, const char *path, struct stat *buf);
@@ -54,6 +61,24 @@ int __fxstatat64(int version, int dirfd, const char *path, struct stat64 *buf, i
 	CALL(__fxstatat64) \
 	CALL(statx) \
 	CALL(socket) \
+	CALL(read) \
+	CALL(chdir) \
+	CALL(opendir) \
+	CALL(scandir) \
+	CALL(scandir64) \
+	CALL(readlink) \
+	CALL(readlinkat) \
+	CALL(__readlink_chk) \
+	CALL(__readlinkat_chk) \
+	CALL(getxattr) \
+	CALL(lgetxattr) \
+	CALL(listxattr) \
+	CALL(llistxattr) \
+	CALL(fopen) \
+	CALL(fopen64) \
+	CALL(realpath) \
+	CALL(__realpath_chk) \
+	CALL(canonicalize_file_name) \
 	CALL(write)
 
 #define CALL_ID(name) CALL_##name,

@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: MIT
+/* The exported calls that only look at paths, which may lead into the sysfs tree. */
+#include "preload/export.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+
+#include "preload/node.h"
+#include "preload/real.h"
+#include "preload/tree.h"
+
+/* For a call whose parameter `path` is all that changes. */
+#define DETOUR(type, name, parameters, ...)      \
+	EXPORT type name parameters              \
+	{                                        \
+		struct detour detour;            \
+                                                 \
+		path = tree_path(path, &detour); \
+		return REAL(name)(__VA_ARGS__);  \
+	}
+
+/* clang-format off */
+DETOUR(int, chdir, (const char *path), path)
+DETOUR(DIR *, opendir, (const char *path), path)
+DETOUR(int, scandir,
+       (const char *path, struct dirent ***list, int (*filter)(const struct dirent *),
+	int (*compare)(const struct dirent **, const struct dirent **)),
+       path, list, filter, compare)
+DETOUR(int, scandir64,
+       (const char *path, struct dirent64 ***list, int (*filter)(const struct dirent64 *),
+	int (*compare)(const struct dirent64 **, const struct dirent64 **)),
+       path, list, filter, compare)
+DETOUR(ssize_t, readlink, (const char *path, char *buf, size_t len), path, buf, len)
+DETOUR(ssize_t, readlinkat, (int dirfd, const char *path, char *buf, size_t len),
+       dirfd, path, buf, len)
+DETOUR(ssize_t, __readlink_chk, (const char *path, char *buf, size_t len, size_t room),
+       path, buf, len, room)
+DETOUR(ssize_t, __readlinkat_chk, (int dirfd, const char *path, char *buf, size_t len, size_t room),
+       dirfd, path, buf, len, room)
+/* clang-format on */
+
+/* `ls -l` asks for these. */
+EXPORT ssize_t getxattr(const char *path, const char *name, void *value, size_t len)
+{
+	struct detour detour;
+
+	return REAL(getxattr)(node_stand_in(path, &detour), name, value, len);
+}
+
+EXPORT ssize_t lgetxattr(const char *path, const char *name, void *value, size_t len)
+{
+	struct detour detour;
+
+	return REAL(lgetxattr)(node_stand_in(path, &detour), name, value, len);
+}
+
+EXPORT ssize_t listxattr(const char *path, char *list, size_t len)
+{
+	struct detour detour;
+
+	return REAL(listxattr)(node_stand_in(path, &detour), list, len);
+}
+
+EXPORT ssize_t llistxattr(const char *path, char *list, size_t len)
+{
+	struct detour detour;
+
+	return REAL(llistxattr)(node_stand_in(path, &detour), list, len);
+}
+
+static FILE *open_stream(FILE *(*real)(const char *, const char *), const char *path,
+			 const char *mode)
+{
+	struct detour detour;
+	const char *place = tree_path(path, &detour);
+
+	if (place != path && (mode[0] != 'r' || strchr(mode, '+'))) {
+		errno = EACCES;
+		return NULL;
+	}
+	return real(place, mode);
+}
+
+EXPORT FILE *fopen(const char *path, const char *mode)
+{
+	return open_stream(REAL(fopen), path, mode);
+}
+
+EXPORT FILE *fopen64(const char *path, const char *mode)
+{
+	return open_stream(REAL(fopen64), path, mode);
+}
+
+/* Before glibc 2.36, the realpath() that dlsym() finds is an old one that needs a buffer. */
+static char *resolve(const char *path, char *resolved)
+{
+	struct detour detour;
+	const char *place = tree_path(path, &detour);
+
+	resolved = resolved ? REAL(realpath)(place, resolved) : REAL(canonicalize_file_name)(place);
+	return place == path ? resolved : tree_restore(resolved);
+}
+
+EXPORT char *realpath(const char *path, char *resolved)
+{
+	return resolve(path, resolved);
+}
+
+EXPORT char *__realpath_chk(const char *path, char *resolved, size_t room)
+{
+	return room < PATH_MAX ? REAL(__realpath_chk)(path, resolved, room) :
+				 resolve(path, resolved);
+}
+
+EXPORT char *canonicalize_file_name(const char *path)
+{
+	return resolve(path, NULL);
+}

@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT */
+/* The fabric's sysfs tree in place of the RDMA directories of /sys, which programs hard-code. */
+#ifndef UMBRA_PRELOAD_TREE_H
+#define UMBRA_PRELOAD_TREE_H
+
+#include <stdbool.h>
+
+/* Small enough for a signal handler's stack. No path in the tree needs more. */
+struct detour {
+	char path[512];
+};
+
+/* The fabric's directory, or NULL outside a fabric. */
+const char *tree_fabric(void);
+
+/* Returns @path, which may be NULL, or its place in the tree, which it writes to @detour. */
+const char *tree_path(const char *path, struct detour *detour);
+
+/* Turns a resolved path in the tree back into one in /sys. Returns @path, which may be NULL. */
+char *tree_restore(char *path);
+
+#endif
