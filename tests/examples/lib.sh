@@ -33,11 +33,19 @@ stop_server() {
 	wait "$server" || fail "the server's exit status is $?: $(<server.err)"
 }
 
-# The server has a thread for each connection.
-has_connections() {
-	local threads=("/proc/$server/task"/*)
+# start_held_client ARGUMENT...: a full pipe holds it, still connected, at the report of its first
+# pass. release_client lets it go on, and returns its exit status.
+start_held_client() {
+	mkfifo pipe
+	exec 3<>pipe
+	dd if=/dev/zero of=pipe bs=4096 count=1024 oflag=nonblock 2>/dev/null || true
+	"${blockio[@]}" "$@" >pipe 2>client.err &
+	client=$!
+}
 
-	((${#threads[@]} > 1))
+release_client() {
+	head -c 8192 <&3 >/dev/null
+	wait "$client"
 }
 
 # expect_failure STATUS REGEX ARGUMENT...
