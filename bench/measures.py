@@ -1,16 +1,18 @@
 # SPDX-License-Identifier: MIT
-"""The things that can be timed. Each gives nanoseconds for one operation or message."""
+"""The things that can be measured. Most give nanoseconds for one operation or message."""
 
 import csv
+import json
 import math
 import os
+import re
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -28,6 +30,12 @@ class Setup:
     fabric: Path
     cpus: tuple[int, int]
 
+    def umbra(self, *arguments: str) -> list[str]:
+        return ["env", f"UMBRA_DIR={self.fabric}", str(self.build / "bin/umbra"), *arguments]
+
+    def probe(self, name: str, amount: int) -> list[str]:
+        return [str(self.build / "bench/probe"), name, *map(str, (amount, *self.cpus))]
+
 
 class Measure(Protocol):
     @property
@@ -35,7 +43,7 @@ class Measure(Protocol):
         """What the report calls it."""
 
     def take(self, setup: Setup) -> float:
-        """Returns nanoseconds, or raises Failure."""
+        """Returns nanoseconds or a count, or raises Failure."""
 
 
 class Program:
@@ -68,12 +76,15 @@ class Program:
         self.output.seek(0)
         return self.output.read()
 
-    def await_listener(self, port: int) -> None:
-        """Watches the socket table: a trial connection would be taken for the client."""
+    def printed(self) -> str:
+        """The output so far. It leaves the file's offset alone, which the program shares."""
+        return os.pread(self.output.fileno(), 4096, 0).decode(errors="replace")
+
+    def wait_until(self, ready: Callable[[], object], what: str) -> None:
         deadline = time.monotonic() + TIMEOUT_S
-        while not listening(port):
+        while not ready():
             if self.process.poll() is not None or time.monotonic() > deadline:
-                raise self.failure(f"did not listen on port {port}")
+                raise self.failure(f"did not {what}")
             time.sleep(0.005)
 
 
@@ -85,6 +96,11 @@ def running(command: Sequence[str]) -> Iterator[Program]:
             yield program
         finally:
             program.process.kill()
+
+
+def output_of(command: Sequence[str]) -> str:
+    with running(command) as program:
+        return program.finish()
 
 
 def listening(port: int) -> bool:
@@ -103,19 +119,20 @@ def run_pair(setup: Setup, launcher: Sequence[str], command: Sequence[str]) -> s
         return [*launcher, "taskset", "-c", str(cpu), *command, "-p", str(port)]
 
     with running(side(setup.cpus[1])) as server:
-        server.await_listener(port)
+        # It watches the socket table: a trial connection would be taken for the client.
+        server.wait_until(lambda: listening(port), f"listen on port {port}")
         with running([*side(setup.cpus[0]), LOOPBACK]) as client:
             output = client.finish()
         server.finish()
     return output
 
 
-def figure(text: str, source: str) -> float:
+def figure(text: str, source: str, zero_counts: bool = False) -> float:
     try:
         value = float(text)
     except ValueError:
         value = math.nan
-    if not 0 < value < math.inf:
+    if not (0 < value < math.inf or zero_counts and value == 0):
         raise Failure(f"{source}: expected a positive number, got {text.strip()!r}")
     return value
 
@@ -133,9 +150,77 @@ class Probe:
     amount: int = 1
 
     def take(self, setup: Setup) -> float:
-        arguments = map(str, (setup.build / "bench/probe", self.name, self.amount, *setup.cpus))
-        with running(list(arguments)) as probe:
-            return figure(probe.finish(), self.name)
+        return figure(output_of(setup.probe(self.name, self.amount)), self.name)
+
+
+@dataclass(frozen=True)
+class DeviceProbe:
+    """One of probe.c's that uses the device. The amount is a number of repetitions."""
+
+    probe: str
+    amount: int = 1
+    pooled: bool = True
+
+    @property
+    def name(self) -> str:
+        return self.probe if self.pooled else f"{self.probe}, pooling off"
+
+    def take(self, setup: Setup) -> float:
+        setting = ["-u", "UMBRA_POOLS"] if self.pooled else ["UMBRA_POOLS=off"]
+        command = setup.umbra("run", "env", *setting, *setup.probe(self.probe, self.amount))
+        return figure(output_of(command), self.name, zero_counts=self.amount > 1)
+
+
+@dataclass(frozen=True)
+class IdleKeys:
+    """How many of a process's idle keys are left after two aging periods of a second."""
+
+    keys: int
+    name: str = "idle_keys"
+
+    def take(self, setup: Setup) -> float:
+        # The setting would outlast this measure, which so has a fabric of its own.
+        with tempfile.TemporaryDirectory(dir=setup.fabric.parent) as fabric:
+            return self.take_in(replace(setup, fabric=Path(fabric)))
+
+    def take_in(self, setup: Setup) -> float:
+        def queued() -> int:
+            rows = json.loads(output_of(setup.umbra("show", "pools", "--json")))
+            return sum(row["queued"] for row in rows if row["key"] == "mr" and not row["in_use"])
+
+        with running(setup.umbra("run", *setup.probe(self.name, self.keys))) as probe:
+            probe.wait_until(lambda: queued() >= self.keys, "fill its pool")
+            output_of(setup.umbra("pools", "aging", "1"))
+            time.sleep(2.1)
+            left = queued()
+            if probe.process.poll() is not None:
+                raise probe.failure("ended early")
+            return left
+
+
+@dataclass(frozen=True)
+class Blockio:
+    """Random reads by examples/blockio. The probe tcp_blockio has the same disk and depths."""
+
+    size: int
+    name: str = "blockio"
+
+    def take(self, setup: Setup) -> float:
+        def side(cpu: int, *arguments: object) -> list[str]:
+            program = setup.build / "examples/blockio/blockio"
+            return setup.umbra("run", "taskset", "-c", *map(str, (cpu, program, *arguments)))
+
+        depth = 16 if self.size < 65536 else 4
+        options = ("-b", self.size, "-d", depth, "-n", message_count(self.size, 20_000))
+        with tempfile.NamedTemporaryFile() as disk:
+            disk.write(bytes(64 << 20))
+            disk.flush()
+            with running(side(setup.cpus[1], "serve", LOOPBACK, 0, disk.name)) as server:
+                server.wait_until(server.printed, "listen")
+                port = server.printed().split()[-1]
+                output = output_of(side(setup.cpus[0], "bench", *options, LOOPBACK, port))
+        found = re.search(r"(\d+) IOPS", output)
+        return 1e9 / figure(found[1] if found else output, self.name)
 
 
 @dataclass(frozen=True)
@@ -149,7 +234,7 @@ class Perftest:
 
     def take(self, setup: Setup) -> float:
         latency = self.name.endswith("_lat")
-        launcher = ["env", f"UMBRA_DIR={setup.fabric}", str(setup.build / "bin/umbra"), "run", "--"]
+        launcher = setup.umbra("run", "--")
         command = [self.name, "-d", "umbra0", "-F", *self.options]
         command += ["-n", str(message_count(self.size, self.messages))]
         command += ["--output=latency"] if latency else ["--output=message_rate", "--noPeak"]

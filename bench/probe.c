@@ -16,6 +16,7 @@
 
 #define RUN_NS 20e6
 #define MAX_BYTES (1 << 30)
+#define MAX_COUNT 1000000
 
 static const struct {
 	const char *name;
@@ -28,9 +29,20 @@ static const struct {
 	{ "process_vm_writev", probe_vm_writev, MAX_BYTES },
 	{ "tcp_lat", probe_tcp_lat, MAX_BYTES },
 	{ "tcp_bw", probe_tcp_bw, MAX_BYTES },
+	{ "tcp_blockio", probe_tcp_blockio, 1 << 20 },
 	{ "malloc_free", probe_malloc, 2 },
 	{ "frmr_pop_push", probe_frmr_pop, 2 },
-	{ "frmr_get_put", probe_frmr_get, 1000000 },
+	{ "frmr_get_put", probe_frmr_get, MAX_COUNT },
+#ifdef PROBE_DEVICE
+	{ "reg_mr", probe_reg_mr, 1 },
+	{ "reg_mr_memory", probe_reg_mr_memory, MAX_COUNT },
+	{ "idle_keys", probe_idle_keys, MAX_COUNT },
+	{ "fast_reg", probe_fast_reg, 1 },
+	{ "fast_reg_syscalls", probe_fast_reg_syscalls, MAX_COUNT },
+	{ "connect", probe_connect, MAX_COUNT },
+	{ "connect_memory", probe_connect_memory, MAX_COUNT },
+	{ "connect_descriptors", probe_connect_descriptors, MAX_COUNT },
+#endif
 };
 
 static struct {
@@ -63,16 +75,22 @@ static double now_ns(void)
 	return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
 }
 
+double time_run(repeat_fn *repeat, void *arg, size_t count)
+{
+	double start = now_ns();
+
+	repeat(arg, count);
+	return now_ns() - start;
+}
+
 double time_each(repeat_fn *repeat, void *arg)
 {
 	double total = 0;
 
 	/* The total decides, so that one interruption of a short run does not end the series. */
 	for (size_t count = 1;; count *= 2) {
-		double start = now_ns(), elapsed;
+		double elapsed = time_run(repeat, arg, count);
 
-		repeat(arg, count);
-		elapsed = now_ns() - start;
 		if (total >= RUN_NS)
 			return elapsed / (double)count;
 		total += elapsed;

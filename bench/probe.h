@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A probe times one operation, and returns the nanoseconds that it takes. */
+/* A probe times one operation, and returns the nanoseconds that it takes; a few count instead. */
 #ifndef BENCH_PROBE_H
 #define BENCH_PROBE_H
 
@@ -21,11 +21,19 @@ void require(bool ok, const char *what);
 /* Page-aligned memory whose pages are present. It lasts as long as the process. */
 void *buffer(size_t size);
 
+double time_run(repeat_fn *repeat, void *arg, size_t count);
+
 /* Times ever longer runs, of which the short ones warm up, until one is long enough. */
 double time_each(repeat_fn *repeat, void *arg);
 
 /* Repeats an operation on the second CPU until the process exits; @arg must last as long. */
 void start_partner(repeat_fn *repeat, void *arg);
+
+long resident_kib(long pid);
+long descriptors(long pid);
+
+/* By how much a run raises @gauge, for this process and the daemon together; 0 if it falls. */
+double growth(long (*gauge)(long pid), repeat_fn *repeat, void *arg, size_t count);
 
 double probe_cache_line(size_t unused);
 double probe_memcpy(size_t size);
@@ -34,9 +42,20 @@ double probe_vm_writev(size_t size);
 
 double probe_tcp_lat(size_t size);
 double probe_tcp_bw(size_t size);
+double probe_tcp_blockio(size_t size);
 
 double probe_malloc(size_t threads);
 double probe_frmr_pop(size_t threads);
 double probe_frmr_get(size_t pools);
+
+double probe_reg_mr(size_t unused);
+double probe_reg_mr_memory(size_t count);
+double probe_idle_keys(size_t count);
+double probe_fast_reg(size_t unused);
+double probe_fast_reg_syscalls(size_t count);
+
+double probe_connect(size_t count);
+double probe_connect_memory(size_t count);
+double probe_connect_descriptors(size_t count);
 
 #endif

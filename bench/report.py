@@ -29,7 +29,8 @@ class Result:
 
     @property
     def met(self) -> bool | None:
-        return self.row.met_by(statistics.median(self.ratios)) if self.ratios else None
+        samples = self.ratios or self.subject
+        return self.row.met_by(statistics.median(samples)) if samples else None
 
 
 def quartiles(samples: Sequence[float]) -> list[float]:
@@ -39,7 +40,7 @@ def quartiles(samples: Sequence[float]) -> list[float]:
 
 
 def three_digits(value: float) -> str:
-    return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f}"
+    return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f}" if value else "0"
 
 
 def median_cell(samples: Sequence[float], unit: str = "") -> str:
@@ -59,7 +60,7 @@ def cells(result: Result) -> tuple[str, ...]:
         median_cell(result.baseline, row.unit),
         median_cell(result.ratios),
         "-".join(map(three_digits, quartiles(spread)[::2])) if spread else "",
-        "" if row.target is None else f"{'>=' if row.stream_size else '<='} {row.target:g}",
+        "" if row.target is None else f"{'>=' if row.stream_size else '<='} {row.target:.9g}",
         ", ".join(verdicts),
     )
 

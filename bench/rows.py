@@ -3,7 +3,7 @@
 
 from dataclasses import dataclass
 
-from measures import Measure, Perftest, Probe, Ucx
+from measures import Blockio, DeviceProbe, IdleKeys, Measure, Perftest, Probe, Ucx
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -15,6 +15,7 @@ class Row:
 
     Figures are times, and a target is the largest ratio that meets it. In a row that has
     stream_size they are rates of messages of that many bytes, and a target is the least ratio.
+    A row that has counted gives a number of those. Without a baseline, a target is for the figure.
     """
 
     name: str
@@ -22,6 +23,7 @@ class Row:
     baseline: Measure | None = None
     target: float | None = None
     stream_size: int | None = None
+    counted: str | None = None
 
     def figure(self, nanoseconds: float) -> float:
         if not self.stream_size:
@@ -31,7 +33,7 @@ class Row:
     @property
     def unit(self) -> str:
         if not self.stream_size:
-            return "ns"
+            return self.counted or "ns"
         return "GB/s" if self.stream_size >= KIB else "Mmsg/s"
 
     def met_by(self, ratio: float) -> bool | None:
@@ -58,6 +60,9 @@ def vm_writev(size: int) -> Probe:
 LARGE = (4 * KIB, 64 * KIB, MIB)
 SIZES = (8, *LARGE)
 
+# What counts as no growth, for a process and the daemon together.
+FLAT_KIB = 1024
+
 ROWS = (
     Row("floor/cache_line", Probe("cache_line")),
     Row("floor/syscall", Probe("syscall")),
@@ -76,4 +81,14 @@ ROWS = (
     Row("frmr/1_thread", Probe("frmr_pop_push", 1), Probe("malloc_free", 1), target=1.5),
     Row("frmr/2_threads", Probe("frmr_pop_push", 2), Probe("malloc_free", 2), target=1.5),
     Row("frmr/10000_vs_10", Probe("frmr_get_put", 10_000), Probe("frmr_get_put", 10), target=4),
+    Row("reg_mr/syscall", DeviceProbe("reg_mr"), Probe("syscall"), target=8),
+    Row("reg_mr/unpooled", DeviceProbe("reg_mr"), DeviceProbe("reg_mr", pooled=False), target=0.2),
+    Row("reg_mr/1M/growth", DeviceProbe("reg_mr_memory", 10**6), target=FLAT_KIB, counted="KiB"),
+    Row("reg_mr/1000/aged", IdleKeys(1000), target=0, counted="left"),
+    Row("fast_reg", DeviceProbe("fast_reg"), Probe("syscall")),
+    Row("fast_reg/10000", DeviceProbe("fast_reg_syscalls", 10**4), target=0, counted="calls"),
+    Row("connect/1000", DeviceProbe("connect", 1000), target=1e6),
+    Row("connect/1000/growth", DeviceProbe("connect_memory", 1000), target=FLAT_KIB, counted="KiB"),
+    Row("connect/1000/fds", DeviceProbe("connect_descriptors", 1000), target=0, counted="more"),
+    *(stream("blockio", n, Blockio(n), Probe("tcp_blockio", n), target=1) for n in (4 * KIB, MIB)),
 )

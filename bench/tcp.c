@@ -2,6 +2,9 @@
 /* TCP over loopback, with blocking calls and without Nagle's delay. */
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -88,4 +91,67 @@ double probe_tcp_bw(size_t size)
 	connect_ends(size);
 	start_partner(transmit, &client);
 	return time_each(receive, &server);
+}
+
+/* The exchange of `blockio bench`, with the sizes, disk and depths that measures.py gives that. */
+#define REQUEST_WORDS 5
+#define REPLY_BYTES 16
+#define DISK_BYTES (64 << 20)
+#define DEPTH(size) ((size) < 65536 ? 16 : 4)
+
+static struct {
+	int disk;
+	size_t size;
+	size_t depth;
+	char *buffers;
+	unsigned short seed[3];
+} blocks;
+
+static void serve_blocks(void *unused, size_t count)
+{
+	uint64_t words[REQUEST_WORDS];
+	struct end request = { server.fd, words, sizeof(words) };
+
+	while (count--) {
+		receive(&request, 1);
+		require(pread(blocks.disk, (char *)server.message + REPLY_BYTES, blocks.size,
+			      (off_t)words[0]) == (ssize_t)blocks.size,
+			"pread");
+		transmit(&server, 1);
+	}
+}
+
+static void request_block(void)
+{
+	uint64_t words[REQUEST_WORDS] = { nrand48(blocks.seed) % (DISK_BYTES / blocks.size) *
+					  blocks.size };
+
+	transmit(&(struct end){ client.fd, words, sizeof(words) }, 1);
+}
+
+static void read_blocks(void *unused, size_t count)
+{
+	while (count--) {
+		client.message = blocks.buffers + count % blocks.depth * client.size;
+		receive(&client, 1);
+		request_block();
+	}
+}
+
+double probe_tcp_blockio(size_t size)
+{
+	FILE *disk = tmpfile();
+
+	require(disk, "tmpfile");
+	blocks.disk = fileno(disk);
+	require(write(blocks.disk, buffer(DISK_BYTES), DISK_BYTES) == DISK_BYTES, "write");
+	blocks.size = size;
+	blocks.depth = DEPTH(size);
+	connect_ends(REPLY_BYTES + size);
+	blocks.buffers = buffer(blocks.depth * client.size);
+
+	start_partner(serve_blocks, NULL);
+	for (size_t i = 0; i < blocks.depth; i++)
+		request_block();
+	return time_each(read_blocks, NULL);
 }

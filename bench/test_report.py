@@ -42,6 +42,12 @@ class Verdicts(unittest.TestCase):
             ("x/4K", "4.00 GB/s", "given", "2.00 GB/s", "2.00", "2.00-2.00", ">= 1.25", "met"),
         )
 
+    def test_without_a_baseline_the_target_is_for_the_figure(self) -> None:
+        result = report.Result(Row("x", Given(), target=0, counted="calls"), subject=[0, 0, 4])
+        self.assertEqual(report.cells(result), ("x", "0 calls", "", "", "", "0-2.00", "<= 0", "met"))
+        result.subject += [4, 4]
+        self.assertEqual(report.cells(result)[-1], "MISSED")
+
     def test_small_messages_are_counted_and_not_weighed(self) -> None:
         self.assertEqual(cells_after(1, stream("x", 8, Given("50")))[:2], ("x/8", "20.0 Mmsg/s"))
 

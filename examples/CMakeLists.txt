@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-pkg_check_modules(EXAMPLE_RDMACM IMPORTED_TARGET librdmacm)
+pkg_check_modules(EXAMPLE_RDMACM IMPORTED_TARGET GLOBAL librdmacm)
 if(EXAMPLE_RDMACM_FOUND AND TARGET frmr::mw)
   add_subdirectory(blockio)
 else()

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: MIT
+/* What this process and its fabric's daemon hold. */
+#include <dirent.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "probe.h"
+
+/* The number after @label on the first line that starts with it. */
+static long read_number(const char *path, const char *label)
+{
+	FILE *file = fopen(path, "re");
+	char line[256];
+
+	require(file, path);
+	do
+		require(fgets(line, sizeof(line), file), path);
+	while (strncmp(line, label, strlen(label)) != 0);
+	fclose(file);
+	return strtol(line + strlen(label), NULL, 10);
+}
+
+long resident_kib(long pid)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%ld/smaps_rollup", pid);
+	return read_number(path, "Rss:");
+}
+
+long descriptors(long pid)
+{
+	char path[64];
+	long count = 0;
+	DIR *dir;
+
+	snprintf(path, sizeof(path), "/proc/%ld/fd", pid);
+	dir = opendir(path);
+	require(dir, path);
+	while (readdir(dir))
+		count++;
+	closedir(dir);
+	return count;
+}
+
+double growth(long (*gauge)(long pid), repeat_fn *repeat, void *arg, size_t count)
+{
+	const char *fabric = getenv("UMBRA_DIR");
+	long daemon, before, after;
+	char lock[PATH_MAX];
+
+	require(fabric, "UMBRA_DIR");
+	snprintf(lock, sizeof(lock), "%s/lock", fabric);
+	daemon = read_number(lock, "");
+	before = gauge(getpid()) + gauge(daemon);
+	repeat(arg, count);
+	after = gauge(getpid()) + gauge(daemon);
+	return after > before ? (double)(after - before) : 0;
+}
