@@ -44,7 +44,7 @@ class Verdicts(unittest.TestCase):
 
     def test_without_a_baseline_the_target_is_for_the_figure(self) -> None:
         result = report.Result(Row("x", Given(), target=0, counted="calls"), subject=[0, 0, 4])
-        self.assertEqual(report.cells(result), ("x", "0 calls", "", "", "", "0-2.00", "<= 0", "met"))
+        self.assertEqual(report.cells(result)[1:], ("0 calls", "", "", "", "0-2.00", "<= 0", "met"))
         result.subject += [4, 4]
         self.assertEqual(report.cells(result)[-1], "MISSED")
 

@@ -4,6 +4,7 @@
 #include <endian.h>
 #include <errno.h>
 #include <poll.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -149,8 +150,11 @@ static int spin(struct link *link, struct ibv_wc *wc)
 
 	if (found)
 		return found;
-	for (uint64_t end = now_ns() + SPIN_NS; !found && now_ns() < end;)
+	for (uint64_t end = now_ns() + SPIN_NS; !found && now_ns() < end;) {
+		/* The peer may be waiting for this very CPU. */
+		sched_yield();
 		found = ibv_poll_cq(link->cq, 1, wc);
+	}
 	return found;
 }
 

@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: MIT
-add_executable(umbra add_plugin.c ask.c demo.c doctor.c enter.c env.c finding.c main.c pools.c
-  program.c run.c show.c table.c text.c)
-target_link_libraries(umbra PRIVATE umbra-common PkgConfig::JSONC ${CMAKE_DL_LIBS})
+add_library(umbra-report OBJECT finding.c text.c)
+
+add_executable(umbra add_plugin.c ask.c demo.c doctor.c enter.c env.c main.c pools.c
+  program.c run.c show.c table.c)
+target_link_libraries(umbra PRIVATE umbra-common umbra-report PkgConfig::JSONC ${CMAKE_DL_LIBS})
 
 # The command finds its parts relative to itself, so an installation can be moved.
 foreach(dir LIB LIBEXEC)
@@ -14,8 +16,8 @@ set_target_properties(umbra PROPERTIES
 install(TARGETS umbra RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})
 
 # The part of `umbra doctor` that links libibverbs, which the command itself must run without.
-add_executable(checkup checkup/main.c checkup/transfer.c finding.c text.c)
-target_link_libraries(checkup PRIVATE PkgConfig::IBVERBS ${CMAKE_DL_LIBS})
+add_executable(checkup checkup/main.c checkup/transfer.c)
+target_link_libraries(checkup PRIVATE umbra-report PkgConfig::IBVERBS ${CMAKE_DL_LIBS})
 set_target_properties(checkup PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBEXECDIR}/umbra)
 install(TARGETS checkup RUNTIME DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/umbra)
