@@ -162,7 +162,7 @@ struct ibv_srq *side_try_srq(struct side *side, uint32_t max_wr, uint32_t max_sg
 {
 	struct ibv_srq_init_attr_ex init = {
 		.srq_context = side,
-		.attr = { max_wr, max_sge },
+		.attr = { .max_wr = max_wr, .max_sge = max_sge },
 		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD,
 		.srq_type = IBV_SRQT_BASIC,
 		.pd = side->pd,
