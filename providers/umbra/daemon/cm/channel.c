@@ -102,17 +102,20 @@ void channel_settle(struct cm_channel *channel, int program_fd)
 {
 	char byte;
 
-	if (!channel->signalled || !TAILQ_EMPTY(&channel->events))
-		return;
-	recv(program_fd, &byte, sizeof(byte), MSG_DONTWAIT);
-	channel->signalled = false;
+	for (; channel->tokens > !TAILQ_EMPTY(&channel->events); channel->tokens--)
+		recv(program_fd, &byte, sizeof(byte), MSG_DONTWAIT);
+}
+
+/* Each byte wakes only one of the threads that wait. They peek, so it stays. */
+static void wake(struct cm_channel *channel)
+{
+	channel->tokens += send(channel->fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
 }
 
 static void enqueue(struct cm_channel *channel, struct cm_event *event)
 {
 	TAILQ_INSERT_TAIL(&channel->events, event, link);
-	if (!channel->signalled)
-		channel->signalled = send(channel->fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+	wake(channel);
 }
 
 static void dequeue(struct cm_event *event)
@@ -155,6 +158,8 @@ struct cm_event *event_fetch(struct cm_channel *channel)
 	event->id->events_reported++;
 	if (event->child)
 		channel_adopt(channel, event->child);
+	if (!TAILQ_EMPTY(&channel->events))
+		wake(channel);
 	return event;
 }
 

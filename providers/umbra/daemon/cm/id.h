@@ -41,7 +41,7 @@ struct cm_channel {
 	uint64_t inode; /* of the program's end */
 	int fd;
 	pid_t pid;
-	bool signalled; /* one byte waits at the program's end */
+	unsigned int tokens; /* bytes that wait at the program's end */
 	TAILQ_HEAD(, cm_event) events;
 	TAILQ_HEAD(, cm_id) ids;
 };

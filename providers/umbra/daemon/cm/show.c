@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* The rows of `umbra show cm`. */
-#include <json.h>
-
 #include "daemon/cm/cm.h"
 #include "daemon/cm/id.h"
+#include "daemon/row.h"
 #include "device/names.h"
 
 static const char *port_space_name(uint16_t port_space)
@@ -20,22 +19,18 @@ static const char *port_space_name(uint16_t port_space)
 	}
 }
 
-#define put_number(row, name, value) \
-	json_object_object_add(row, name, json_object_new_uint64(value))
-#define put_text(row, name, value) json_object_object_add(row, name, json_object_new_string(value))
-
 static void describe(struct json_object *row, const struct cm_id *id)
 {
-	put_number(row, "id", id->handle);
-	put_text(row, "space", port_space_name(id->port_space));
-	put_text(row, "type", qp_type_name(id->qp_type));
-	put_text(row, "state", id_state_name(id));
-	put_text(row, "local", addr_text(&id->src).text);
-	put_text(row, "peer", id->path.transport ? addr_text(&id->dst).text : "-");
-	put_number(row, "qpn", id->link ? id->link->ours.qpn : 0);
-	put_number(row, "dest_qpn", id->link ? id->link->theirs.qpn : 0);
-	put_number(row, "events", id->events_queued);
-	put_number(row, "pid", id->channel->pid);
+	row_put_number(row, "id", id->handle);
+	row_put_text(row, "space", port_space_name(id->port_space));
+	row_put_text(row, "type", qp_type_name(id->qp_type));
+	row_put_text(row, "state", id_state_name(id));
+	row_put_text(row, "local", addr_text(&id->src).text);
+	row_put_text(row, "peer", id->path.transport ? addr_text(&id->dst).text : "-");
+	row_put_number(row, "qpn", id->link ? id->link->ours.qpn : 0);
+	row_put_number(row, "dest_qpn", id->link ? id->link->theirs.qpn : 0);
+	row_put_number(row, "events", id->events_queued);
+	row_put_number(row, "pid", id->channel->pid);
 }
 
 /* A request that has not been fetched counts among its listener's events. */
