@@ -1,0 +1,23 @@
+# SPDX-License-Identifier: MIT
+pkg_check_modules(CM_RDMACM REQUIRED IMPORTED_TARGET librdmacm)
+set(daemon ${PROJECT_SOURCE_DIR}/providers/umbra/daemon)
+
+add_library(cm-harness OBJECT common.c)
+target_link_libraries(cm-harness PUBLIC umbra-harness PkgConfig::CM_RDMACM)
+
+foreach(topic bind connect death)
+  umbra_add_test(cm_${topic} SOURCES ${topic}.c LIBRARIES cm-harness AS_NOBODY)
+endforeach()
+umbra_add_test(cm_channel SOURCES channel.c LIBRARIES cm-harness LABELS threads AS_NOBODY)
+umbra_add_test(cm_commands SOURCES commands.c LIBRARIES umbra-harness AS_NOBODY)
+umbra_add_test(cm_link SOURCES link.c ${daemon}/cm/link.c ${daemon}/loop.c LIBRARIES umbra-harness)
+
+add_executable(cm-network network.c)
+target_link_libraries(cm-network PRIVATE cm-harness)
+umbra_add_script_test(cm_network network ARGS $<TARGET_FILE:cm-network>)
+
+add_executable(cm-echo echo.c)
+foreach(case rping ucmatose cmtime rdma_server rdma_xserver_r rstream rstream_async riostream rcopy
+    ib_send_lat ib_write_bw ib_read_bw librspreload)
+  umbra_add_script_test(cm_programs_${case} programs ARGS ${case})
+endforeach()
