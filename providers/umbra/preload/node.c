@@ -49,7 +49,7 @@ static __attribute__((constructor)) void hold_fabric(void)
 
 static const struct node *node_at(const char *path)
 {
-	if (!path || strncmp(path, NODE_DIR, strlen(NODE_DIR)) != 0)
+	if (!path_starts_with(path, NODE_DIR))
 		return NULL;
 	for (size_t i = 0; i < ARRAY_SIZE(nodes); i++)
 		if (!strcmp(path, nodes[i].path) && tree_fabric())

@@ -9,7 +9,7 @@
 static const char *const names[CALL_COUNT] = { FOR_EACH_CALL(CALL_NAME) };
 
 /* Threads that race to fill in an entry store the same address, and publish nothing else. */
-static void *_Atomic addresses[CALL_COUNT];
+void *_Atomic real_addresses[CALL_COUNT];
 
 static long missing_call(void)
 {
@@ -17,7 +17,7 @@ static long missing_call(void)
 	return -1;
 }
 
-static void *resolve(enum call call)
+void *real_resolve(enum call call)
 {
 	int old_errno = errno;
 	void *address = dlsym(RTLD_NEXT, names[call]);
@@ -26,17 +26,9 @@ static void *resolve(enum call call)
 		dlerror(); /* or the program would find our error */
 		address = (void *)missing_call;
 	}
-	atomic_store_explicit(&addresses[call], address, memory_order_relaxed);
+	atomic_store_explicit(&real_addresses[call], address, memory_order_relaxed);
 	errno = old_errno;
 	return address;
-}
-
-/* Other libraries' constructors can run, and make calls, before the one below. */
-void *real_call(enum call call)
-{
-	void *address = atomic_load_explicit(&addresses[call], memory_order_relaxed);
-
-	return address ? address : resolve(call);
 }
 
 /* dlsym() is not safe in a signal handler or after fork(), so nothing is left for later. */

@@ -5,6 +5,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -88,8 +89,18 @@ enum call {
 };
 /* clang-format on */
 
+extern __attribute__((visibility("hidden"))) void *_Atomic real_addresses[CALL_COUNT];
+
 /* Keeps errno. In place of a call that libc lacks, returns one that fails with ENOSYS. */
-void *real_call(enum call call);
+void *real_resolve(enum call call) __attribute__((cold));
+
+/* Other libraries' constructors can run, and make calls, before ours. */
+static inline void *real_call(enum call call)
+{
+	void *address = atomic_load_explicit(&real_addresses[call], memory_order_relaxed);
+
+	return address ? address : real_resolve(call);
+}
 
 #define REAL(name) ((__typeof__(&(name)))real_call(CALL_##name))
 

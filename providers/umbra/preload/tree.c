@@ -42,7 +42,7 @@ static bool is_within(const char *path, const char *directory)
 
 static bool is_in_tree(const char *path)
 {
-	if (!path || path[0] != '/' || path[1] != ROOT[1] || strncmp(path, ROOT, strlen(ROOT)) != 0)
+	if (!path_starts_with(path, ROOT))
 		return false;
 	for (path += strlen(ROOT); *path == '/'; path++)
 		;
@@ -67,7 +67,7 @@ char *tree_restore(char *path)
 	const char *dir = tree_fabric();
 	size_t len = dir ? strlen(dir) : 0;
 
-	if (path && dir && !strncmp(path, dir, len) && is_in_tree(path + len))
+	if (dir && path_starts_with(path, dir) && is_in_tree(path + len))
 		memmove(path, path + len, strlen(path + len) + 1);
 	return path;
 }

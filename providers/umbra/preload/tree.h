@@ -10,6 +10,17 @@ struct detour {
 	char path[512];
 };
 
+/* Inline, as every call on a path asks, and nearly all differ within two bytes. @path may be NULL. */
+static inline bool path_starts_with(const char *path, const char *prefix)
+{
+	if (!path)
+		return false;
+	for (; *prefix; prefix++)
+		if (*path++ != *prefix)
+			return false;
+	return true;
+}
+
 /* The fabric's directory, or NULL outside a fabric. */
 const char *tree_fabric(void);
 
