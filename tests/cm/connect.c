@@ -145,10 +145,16 @@ static void reject_request(struct side *side, void *arg)
 
 static void rejection_carries_private_data(struct side *side, void *arg)
 {
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT };
+	struct rdma_cm_id *id;
+	int mask;
+
 	in_other(start_listening);
-	caller(HOME);
+	id = caller(HOME);
+	expect_ok(rdma_init_qp_attr(id, &attr, &mask));
 	in_other(reject_request);
 	expect_str(take_event(REJECTED, REJ_CONSUMER).data, "no");
+	expect_fails(rdma_init_qp_attr(id, &attr, &mask), EINVAL);
 }
 
 static void too_much_private_data_is_refused(struct side *side, void *arg)

@@ -96,13 +96,32 @@ struct cm_id_note {
 	uint32_t events_reported;
 };
 
+/* To QUERY or to INIT_QP_ATTR, which has the same layout and a QP state for its option. */
+struct cm_answer {
+	uint16_t cmd;
+	uint16_t option;
+	uint32_t len; /* 0 if the command would fail */
+	union cm_response response;
+};
+
+/*
+ * Nearly half the commands of a connection only ask about its id, so a reply answers those ahead.
+ * What the answers depend on changes with a command or an event, and either brings new ones.
+ */
+struct cm_ahead {
+	uint32_t present;
+	uint32_t handle;
+	struct cm_answer answers[6];
+};
+
 struct cm_reply {
 	uint32_t error; /* the command's errno */
 	uint32_t len; /* of the response */
 	uint64_t address; /* where the program wants the response */
 	struct cm_id_note id;
 	union cm_response response; /* after an error, the reason as text */
+	struct cm_ahead ahead;
 };
-static_assert(sizeof(struct cm_reply) == 416, "connection manager's reply");
+static_assert(sizeof(struct cm_reply) == 2776, "connection manager's reply");
 
 #endif

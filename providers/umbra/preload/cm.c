@@ -16,9 +16,10 @@
 #include "device/log.h"
 #include "device/sys.h"
 #include "device/util.h"
+#include "preload/cm_ahead.h"
 #include "preload/cm_ids.h"
 
-/* Covers the connection and the notes of cm_ids.c. Nothing that holds it can be cancelled. */
+/* Covers the connection and what is kept about ids. Nothing that holds it can be cancelled. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* The program does not know of this descriptor, and may close it or put another in its place. */
@@ -162,11 +163,12 @@ static int parse(struct cm_request *req, const void *buf, size_t len)
 	return 0;
 }
 
-static int exchange(int fd, const struct cm_request *req, struct cm_reply *reply)
+static int ask_daemon(int fd, uint64_t channel, const struct cm_request *req,
+		      struct cm_reply *reply)
 {
 	bool migrates = req->hdr.cmd == RDMA_USER_CM_CMD_MIGRATE_ID;
 	int channels[] = { fd, migrates ? (int)req->migrate_id.fd : -1 };
-	uint64_t channel = socket_inode(fd), old_channel = migrates ? socket_inode(channels[1]) : 0;
+	uint64_t old_channel = migrates ? socket_inode(channels[1]) : 0;
 	struct umbra_call call = {
 		.op = CM_OP_COMMAND,
 		.in = req,
@@ -176,7 +178,6 @@ static int exchange(int fd, const struct cm_request *req, struct cm_reply *reply
 		.out = reply,
 		.out_len = sizeof(*reply),
 	};
-	int cancel_state = enter();
 	int err = call_daemon(&call);
 
 	/* The connection may have been older than the channel. */
@@ -184,12 +185,28 @@ static int exchange(int fd, const struct cm_request *req, struct cm_reply *reply
 		err = call_daemon(&call);
 	if (err == EIO || err == ENODEV) {
 		cm_ids_answer(channel, req, reply);
-		err = 0;
-	} else if (!err && !reply->error) {
+		return 0;
+	}
+	if (err)
+		return umbra_refuse(err, "rdma_cm: %s", call.why);
+	if (!reply->error)
 		cm_ids_note(channel, old_channel, req, &reply->id);
+	return 0;
+}
+
+static int exchange(int fd, const struct cm_request *req, struct cm_reply *reply)
+{
+	uint64_t channel = socket_inode(fd);
+	int cancel_state = enter();
+	int err = 0;
+
+	if (!cm_ahead_answer(channel, req, reply)) {
+		err = ask_daemon(fd, channel, req, reply);
+		if (!err)
+			cm_ahead_keep(channel, req, reply);
 	}
 	leave(cancel_state);
-	return err ? umbra_refuse(err, "rdma_cm: %s", call.why) : 0;
+	return err;
 }
 
 /* As a device's own wait does, this honours O_NONBLOCK and SA_RESTART, and can be cancelled. */

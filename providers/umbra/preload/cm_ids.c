@@ -106,6 +106,8 @@ void cm_ids_answer(uint64_t channel, const struct cm_request *req, struct cm_rep
 	if (cmd == RDMA_USER_CM_CMD_GET_EVENT && remove_next(channel, &out->event)) {
 		reply->address = req->get_event.response;
 		reply->len = sizeof(out->event);
+		reply->ahead.present = true;
+		reply->ahead.handle = out->event.id;
 	} else if (cmd == RDMA_USER_CM_CMD_DESTROY_ID || cmd == RDMA_USER_CM_CMD_LEAVE_MCAST) {
 		if (cmd == RDMA_USER_CM_CMD_DESTROY_ID)
 			out->reported.events_reported = forget(channel, req->destroy_id.id);

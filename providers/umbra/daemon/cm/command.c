@@ -81,6 +81,7 @@ static int get_event(struct command *cmd)
 	if (event->group)
 		group_count_event(event->group);
 	cmd->id = event->id;
+	cmd->child = event->child;
 	cmd->out->event = event->resp;
 	free(event);
 	return 0;
@@ -182,6 +183,31 @@ static int execute(struct command *cmd, const struct command_type *type, struct 
 	return err ? err : type->run(cmd);
 }
 
+static void answer_ahead(struct cm_id *id, struct cm_ahead *ahead)
+{
+	static const uint16_t questions[ARRAY_SIZE(ahead->answers)][2] = {
+		{ RDMA_USER_CM_CMD_QUERY, RDMA_USER_CM_QUERY_ADDR },
+		{ RDMA_USER_CM_CMD_QUERY, RDMA_USER_CM_QUERY_GID },
+		{ RDMA_USER_CM_CMD_QUERY, RDMA_USER_CM_QUERY_PATH },
+		{ RDMA_USER_CM_CMD_INIT_QP_ATTR, IBV_QPS_INIT },
+		{ RDMA_USER_CM_CMD_INIT_QP_ATTR, IBV_QPS_RTR },
+		{ RDMA_USER_CM_CMD_INIT_QP_ATTR, IBV_QPS_RTS },
+	};
+	struct cm_request question = { 0 };
+
+	ahead->present = true;
+	ahead->handle = id->handle;
+	for (size_t i = 0; i < ARRAY_SIZE(questions) && id->state != ID_REMOVED; i++) {
+		struct cm_answer *answer = &ahead->answers[i];
+		struct command cmd = { .in = &question, .out = &answer->response, .id = id };
+
+		answer->cmd = questions[i][0];
+		question.query.option = answer->option = questions[i][1];
+		if (!types[answer->cmd].run(&cmd))
+			answer->len = types[answer->cmd].max_out;
+	}
+}
+
 static int handle_command(struct request *req)
 {
 	static const struct command_type unknown = { .name = CM_NAME };
@@ -206,6 +232,8 @@ static int handle_command(struct request *req)
 	else if (cmd.id)
 		reply->id =
 			(struct cm_id_note){ cmd.id->uid, cmd.id->handle, cmd.id->events_reported };
+	if (cmd.id && cmd.id->channel == cmd.channel)
+		answer_ahead(cmd.child ? cmd.child : cmd.id, &reply->ahead);
 	channel_settle(cmd.channel, req->in_fds[0]);
 	if (cmd.old_channel)
 		channel_settle(cmd.old_channel, req->in_fds[1]);

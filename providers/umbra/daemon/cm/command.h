@@ -12,6 +12,7 @@ struct command {
 	struct cm_channel *channel;
 	struct cm_channel *old_channel; /* of a migration */
 	struct cm_id *id; /* the one that the command names */
+	struct cm_id *child; /* the one that a fetched request brings */
 	char why[200];
 };
 
