@@ -24,6 +24,8 @@ struct async_record {
 
 struct client_list clients = TAILQ_HEAD_INITIALIZER(clients);
 
+struct client client_none;
+
 /* Slot 0 is the daemon's. */
 static struct {
 	struct client *client;
@@ -32,6 +34,8 @@ static struct {
 
 void client_init(void)
 {
+	for (unsigned int i = 0; i < SHM_TABLES; i++)
+		TAILQ_INIT(&client_none.objects[i]);
 	device_node->id = SHM_CLIENT_SLOTS;
 	device_node->fabric->daemon = device_node->id;
 	shm_client(device_node->fabric, device_node->id)->id = device_node->id;
@@ -138,7 +142,7 @@ static void free_lanes(struct client *client)
 		if (lane->owner != client->id)
 			continue;
 		if (lane->step & 1) {
-			qp_repair(lane->peer_qpn);
+			qp_repair(lane);
 			lane->step++;
 		}
 		lane->copy &= ~(uint64_t)UINT32_MAX;

@@ -24,6 +24,9 @@ struct client {
 TAILQ_HEAD(client_list, client);
 extern struct client_list clients;
 
+/* Owns the objects that contexts share. It is on no list. */
+extern struct client client_none;
+
 /* Enters the daemon itself in the table of clients. */
 void client_init(void);
 

@@ -6,16 +6,19 @@
 #include "daemon/client.h"
 #include "daemon/memory.h"
 #include "daemon/queues.h"
+#include "daemon/xrc.h"
 
 static bool is_qp_event(uint32_t event)
 {
 	return event == IBV_EVENT_QP_FATAL || event == IBV_EVENT_QP_REQ_ERR ||
-	       event == IBV_EVENT_QP_ACCESS_ERR || event == IBV_EVENT_COMM_EST;
+	       event == IBV_EVENT_QP_ACCESS_ERR || event == IBV_EVENT_COMM_EST ||
+	       event == IBV_EVENT_SQ_DRAINED || event == IBV_EVENT_QP_LAST_WQE_REACHED;
 }
 
 /* The object may have been destroyed since the notice was sent. */
 void notice_handle(enum umbra_notice kind, uint32_t id, uint32_t arg)
 {
+	struct object *srq = object_find(SHM_SRQ, id);
 	struct cq *cq = cq_find(id);
 	struct qp *qp = qp_find(id);
 
@@ -23,8 +26,10 @@ void notice_handle(enum umbra_notice kind, uint32_t id, uint32_t arg)
 		cq_deliver_events(cq);
 	else if (kind == NOTICE_CQ_OVERFLOW && cq)
 		cq_report_overflow(cq);
+	else if (kind == NOTICE_SRQ_LIMIT && srq && srq->cookie)
+		object_raise(srq, IBV_EVENT_SRQ_LIMIT_REACHED);
 	else if (kind == NOTICE_QP_EVENT && qp && is_qp_event(arg))
-		object_raise(&qp->object, arg);
+		qp_raise_event(qp, arg);
 	else if (kind == NOTICE_QP_WAITING && qp)
 		qp_watch(qp);
 }
@@ -119,7 +124,7 @@ static int destroy(struct request *req)
 	if (!object)
 		return EINVAL;
 	if (object->users)
-		return request_refuse(req, EBUSY, "%u queues still use it", object->users);
+		return request_refuse(req, EBUSY, "%u other objects still use it", object->users);
 	purge_events(req, object, req->out);
 	object_destroy(object);
 	return 0;
@@ -150,6 +155,17 @@ static const struct conn_op ops[CMD_COUNT] = {
 	[CMD_DESTROY_KEYS] = { .handle = keys_destroy, .in_len = sizeof(struct cmd_keys) },
 	[CMD_CREATE_CQ] = { cq_create, sizeof(struct cmd_create_cq),
 			    .out_len = sizeof(struct cmd_id) },
+	[CMD_RESIZE_CQ] = { .handle = cq_resize, .in_len = sizeof(struct cmd_resize_cq) },
+	[CMD_OPEN_XRCD] = { .handle = xrcd_open,
+			    .in_len = sizeof(struct cmd_id),
+			    .out_len = sizeof(struct cmd_id) },
+	[CMD_CREATE_SRQ] = { .handle = srq_create,
+			     .in_len = sizeof(struct cmd_create_srq),
+			     .out_len = sizeof(struct cmd_id) },
+	[CMD_OPEN_QP] = { .handle = xrc_open_qp,
+			  .in_len = sizeof(struct cmd_open_qp),
+			  .out_len = sizeof(struct cmd_id) },
+	[CMD_MULTICAST] = { .handle = multicast_change, .in_len = sizeof(struct cmd_multicast) },
 	[CMD_CREATE_QP] = { qp_create, sizeof(struct cmd_create_qp),
 			    .out_len = sizeof(struct cmd_id) },
 	[CMD_DESTROY] = { destroy, sizeof(struct cmd_object),

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
+#include <stdlib.h>
 
 #include "daemon/queues.h"
 
@@ -14,23 +15,40 @@ static void teardown(struct object *object)
 		events_put(cq->channel);
 }
 
+/* The ring until now, if any, stays in the second block. */
+static int give_ring(struct request *req, struct object *object, uint32_t entries)
+{
+	unsigned int order = cq_ring_order(entries);
+	struct shm_cq *shm = object->shm;
+	struct heap_block *block;
+
+	if (!entries || entries > UMBRA_MAX_CQE)
+		return request_refuse(req, EINVAL, "cqe is %d, and must be 1 to %u", (int)entries,
+				      UMBRA_MAX_CQE);
+	block = heap_alloc(cq_ring_bytes(order));
+	if (!block)
+		return request_refuse(req, ENOMEM, "there is no memory for %u entries", entries);
+	cq_ring_init(heap_ptr(block), entries);
+	object->blocks[1] = object->blocks[0];
+	object->blocks[0] = block;
+	shm->ring = heap_ref(block) | order;
+	return 0;
+}
+
 static int build(struct request *req, struct cq *cq, const struct cmd_create_cq *cmd)
 {
-	unsigned int order = cq_ring_order(cmd->entries);
 	struct shm_cq *shm = cq->object.shm;
+	int err;
 
 	if (cmd->channel_inode) {
 		cq->channel = events_get(cmd->channel_inode);
 		if (!cq->channel)
 			return request_refuse(req, EINVAL, "its channel is not one of this device");
 	}
-	cq->object.blocks[0] = heap_alloc(cq_ring_bytes(order));
-	if (!cq->object.blocks[0])
-		return request_refuse(req, ENOMEM, "there is no memory for %u entries",
-				      cmd->entries);
-
-	cq_ring_init(heap_ptr(cq->object.blocks[0]), cmd->entries);
-	shm->ring = heap_ref(cq->object.blocks[0]) | order;
+	err = give_ring(req, &cq->object, cmd->entries);
+	if (err)
+		return err;
+	shm->timestamps = cmd->timestamps;
 	shm->ident = object_ident(&cq->object);
 	return 0;
 }
@@ -39,13 +57,9 @@ int cq_create(struct request *req)
 {
 	const struct cmd_create_cq *cmd = req->in;
 	struct cmd_id *reply = req->out;
-	struct cq *cq;
+	struct cq *cq = object_create(req, SHM_CQ, sizeof(*cq));
 	int err;
 
-	if (!cmd->entries || cmd->entries > UMBRA_MAX_CQE)
-		return request_refuse(req, EINVAL, "cqe is %d, and must be 1 to %u",
-				      (int)cmd->entries, UMBRA_MAX_CQE);
-	cq = object_create(req, SHM_CQ, sizeof(*cq));
 	if (!cq)
 		return errno;
 	cq->object.cookie = cmd->cookie;
@@ -56,6 +70,38 @@ int cq_create(struct request *req)
 	if (err)
 		object_destroy(&cq->object);
 	return err;
+}
+
+struct old_ring {
+	struct reclaim reclaim;
+	struct heap_block *block;
+};
+
+static void free_old_ring(struct reclaim *item)
+{
+	struct old_ring *old = container_of(item, struct old_ring, reclaim);
+
+	heap_free(old->block);
+	free(old);
+}
+
+int cq_resize(struct request *req)
+{
+	const struct cmd_resize_cq *cmd = req->in;
+	struct object *object = object_of(req, SHM_CQ, cmd->id);
+
+	if (!object)
+		return EINVAL;
+	if (object->blocks[1]) {
+		struct old_ring *old = malloc(sizeof(*old));
+
+		if (!old)
+			return request_refuse(req, ENOMEM, "the daemon is out of memory");
+		old->block = object->blocks[1];
+		object->blocks[1] = NULL;
+		reclaim_later(&old->reclaim, free_old_ring);
+	}
+	return cmd->entries ? give_ring(req, object, cmd->entries) : 0;
 }
 
 void cq_deliver_events(struct cq *cq)

@@ -38,6 +38,10 @@ static struct table tables[SHM_TABLES] = {
 	[SHM_KEY] = { "memory key", UMBRA_MAX_MR + UMBRA_MAX_MW + UMBRA_MAX_MR / 2,
 		      .min_free = 1024 },
 	[SHM_CQ] = { "CQ", UMBRA_MAX_CQ, .min_free = 128 },
+	[SHM_XRCD] = { .name = "XRC domain", .limit = UMBRA_MAX_XRCD, .min_free = 128 },
+	/* A UD QP has one of its own. */
+	[SHM_SRQ] = { .name = "SRQ", .limit = UMBRA_MAX_SRQ + UMBRA_MAX_QP, .min_free = 128 },
+	[SHM_HOLD] = { .name = "handle", .limit = 4 * UMBRA_MAX_QP, .min_free = 128 },
 	[SHM_QP] = { "QP", UMBRA_MAX_QP, .min_free = 128 },
 };
 
@@ -167,6 +171,10 @@ void object_destroy(struct object *object)
 	*(_Atomic uint64_t *)object->shm = 0;
 	if (object->teardown)
 		object->teardown(object);
+	for (unsigned int i = 0; i < OBJECT_USES; i++)
+		if (object->uses[i] && !--object->uses[i]->users &&
+		    object->uses[i]->owner == &client_none)
+			object_destroy(object->uses[i]);
 	TAILQ_REMOVE(&object->owner->objects[object->table], object, link);
 	table->slots[shm_slot_of(object->id, device_node->seed)].object = NULL;
 	table->live--;
@@ -197,6 +205,22 @@ void *object_of(struct request *req, enum shm_table table, uint32_t id)
 		return object;
 	request_refuse(req, EINVAL, "the context has no %s %#x", tables[table].name, id);
 	return NULL;
+}
+
+void object_depend(struct object *object, unsigned int role, struct object *used)
+{
+	object->uses[role] = used;
+	used->users++;
+}
+
+bool object_use(struct request *req, struct object *object, unsigned int role, enum shm_table table,
+		uint32_t id)
+{
+	struct object *used = id ? object_of(req, table, id) : NULL;
+
+	if (used)
+		object_depend(object, role, used);
+	return used || !id;
 }
 
 void object_hand_over(struct object *object, struct client *heir)

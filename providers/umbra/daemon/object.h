@@ -12,6 +12,7 @@
 struct client;
 
 #define OBJECT_BLOCKS 2
+#define OBJECT_USES 4
 
 struct object {
 	enum shm_table table;
@@ -20,6 +21,7 @@ struct object {
 	struct client *owner;
 	uint64_t cookie; /* names it in events */
 	uint32_t users; /* objects that need it */
+	struct object *uses[OBJECT_USES]; /* one that no context owns goes with its last user */
 	uint32_t async_events; /* written to its owner */
 	struct heap_block *blocks[OBJECT_BLOCKS]; /* freed with it */
 	/* Optional: undoes what its kind has added. It must cope with a half-built object. */
@@ -45,6 +47,12 @@ static inline bool object_is_importable(const struct object *object)
 {
 	return object->table <= SHM_KEY;
 }
+
+void object_depend(struct object *object, unsigned int role, struct object *used);
+
+/* The same for one of the requester's, unless @id is zero. Sets @req's reason on failure. */
+bool object_use(struct request *req, struct object *object, unsigned int role, enum shm_table table,
+		uint32_t id);
 
 void object_hand_over(struct object *object, struct client *heir);
 

@@ -2,10 +2,12 @@
 #include <errno.h>
 
 #include "daemon/client.h"
+#include "daemon/commands.h"
 #include "daemon/queues.h"
+#include "daemon/xrc.h"
 #include "device/engine.h"
-#include "device/lane.h"
 #include "device/names.h"
+#include "device/srq.h"
 
 /* A waiting request is retried after a quarter of the time that it has waited, within these. */
 #define SHORTEST_RETRY_NS 250000
@@ -17,7 +19,8 @@
 enum {
 	USES_PD,
 	USES_SEND_CQ,
-	USES_RECV_CQ
+	USES_RECV_CQ,
+	USES_SRQ
 };
 
 static uint64_t next_retry(struct shm_qp *shm, uint64_t now)
@@ -70,25 +73,44 @@ void qp_watch(struct qp *qp)
 	look_again(qp, umbra_now() + SHORTEST_RETRY_NS);
 }
 
-void qp_repair(uint32_t qpn)
+static void repair_cq(uint32_t id, const struct cqe *marker)
 {
-	struct qp *qp = qp_find(qpn);
-	struct shm_lane *lane;
 	struct cq_target cq;
+	uint32_t head;
+
+	if (!cq_open(device_node, id, &cq))
+		return;
+	if (marker->srq)
+		cq_mark(device_node, &cq, marker);
+	/* It may have published a completion and not fired the CQ. */
+	head = cq.ring.shm->head;
+	if (slot_pos(*cq_ring_word(&cq.ring, head)) == head)
+		cq_wake(device_node, &cq);
+	notice_handle(NOTICE_CQ_FIRED, id, 0);
+}
+
+void qp_repair(struct shm_lane *dead)
+{
+	struct cqe marker = { .qpn = dead->peer_qpn, .source = dead->qpn, .kind = CQE_FLUSH };
+	struct qp *qp = qp_find(marker.qpn);
+	struct shm_srq *srq;
+	struct shm_qp *shm;
 
 	if (!qp)
 		return;
-	lane = lane_enter(device_node);
-	qp_mark_flush(device_node, qp->object.shm);
-	/* It may have published a completion and not fired the CQ. */
-	if (cq_open(device_node, qp->uses[USES_RECV_CQ]->id, &cq)) {
-		uint32_t head = cq.ring.shm->head;
+	shm = qp->object.shm;
+	qp_mark_flush(device_node, shm);
+	srq = node_object(device_node, SHM_SRQ, shm->xrcd ? dead->srq : shm->srq);
+	marker.srq = srq ? shm_id_of(srq->ident) : 0;
+	repair_cq(srq && shm->xrcd ? srq->cq : shm->recv_cq, &marker);
+}
 
-		if (slot_pos(*cq_ring_word(&cq.ring, head)) == head)
-			cq_wake(device_node, &cq);
-		cq_deliver_events(cq_find(cq.id));
-	}
-	lane_leave(lane);
+void qp_raise_event(struct qp *qp, uint32_t event)
+{
+	if (qp->object.owner == &client_none)
+		xrc_raise(&qp->object, event);
+	else
+		object_raise(&qp->object, event);
 }
 
 static void teardown(struct object *object)
@@ -96,9 +118,8 @@ static void teardown(struct object *object)
 	struct qp *qp = container_of(object, struct qp, object);
 
 	loop_timer_cancel(&qp->timer);
-	for (unsigned int i = 0; i < ARRAY_SIZE(qp->uses); i++)
-		if (qp->uses[i])
-			qp->uses[i]->users--;
+	qp_release_receive(device_node, object->shm, object->id);
+	multicast_forget(object);
 }
 
 static int check_caps(struct request *req, const struct cmd_create_qp *cmd)
@@ -115,7 +136,7 @@ static int check_caps(struct request *req, const struct cmd_create_qp *cmd)
 		{ "max_inline_data", cmd->inline_data, UMBRA_MAX_INLINE },
 	};
 
-	if (cmd->type != IBV_QPT_RC)
+	if (cmd->type != IBV_QPT_XRC_RECV && !opcode_suits(opcode_info(IBV_WR_SEND), cmd->type))
 		return request_refuse(req, EOPNOTSUPP, "the device has no QPs of type %s (%u)",
 				      qp_type_name(cmd->type), cmd->type);
 	for (unsigned int i = 0; i < ARRAY_SIZE(caps); i++)
@@ -125,16 +146,7 @@ static int check_caps(struct request *req, const struct cmd_create_qp *cmd)
 	return 0;
 }
 
-static bool use(struct request *req, struct qp *qp, unsigned int role, enum shm_table table,
-		uint32_t id)
-{
-	qp->uses[role] = object_of(req, table, id);
-	if (qp->uses[role])
-		qp->uses[role]->users++;
-	return qp->uses[role];
-}
-
-static bool make_wq(struct shm_wq *wq, struct heap_block **block, uint32_t size, uint32_t stride)
+bool wq_create(struct shm_wq *wq, struct heap_block **block, uint32_t size, uint32_t stride)
 {
 	if (!size)
 		return true;
@@ -147,19 +159,23 @@ static bool make_wq(struct shm_wq *wq, struct heap_block **block, uint32_t size,
 
 static int build(struct request *req, struct qp *qp, const struct cmd_create_qp *cmd)
 {
-	struct shm_qp *shm = qp->object.shm;
+	struct object *object = &qp->object;
+	struct shm_qp *shm = object->shm;
 	static uint32_t epoch;
 
-	if (!use(req, qp, USES_PD, SHM_PD, cmd->pd) ||
-	    !use(req, qp, USES_SEND_CQ, SHM_CQ, cmd->send_cq) ||
-	    !use(req, qp, USES_RECV_CQ, SHM_CQ, cmd->recv_cq))
+	if (!object_use(req, object, USES_PD, SHM_PD, cmd->pd) ||
+	    !object_use(req, object, USES_SEND_CQ, SHM_CQ, cmd->send_cq) ||
+	    !object_use(req, object, USES_RECV_CQ, SHM_CQ, cmd->recv_cq) ||
+	    !object_use(req, object, USES_SRQ, SHM_SRQ, cmd->srq))
 		return EINVAL;
-	if (!make_wq(&shm->send_wq, &qp->object.blocks[0], send_wq_size(cmd->send_wr),
-		     send_wqe_stride(cmd->send_sge, cmd->inline_data)) ||
-	    !make_wq(&shm->recv_wq, &qp->object.blocks[1], recv_wq_size(cmd->recv_wr),
-		     recv_wqe_stride(cmd->recv_sge)))
+	if (!wq_create(&shm->send_wq, &object->blocks[0], send_wq_size(cmd->send_wr),
+		       send_wqe_stride(cmd->send_sge, cmd->inline_data)) ||
+	    !wq_create(&shm->recv_wq, &object->blocks[1], cmd->srq ? 0 : recv_wq_size(cmd->recv_wr),
+		       recv_wqe_stride(cmd->recv_sge)))
 		return request_refuse(req, ENOMEM, "there is no memory for its queues");
 
+	shm->srq = cmd->srq;
+	shm->owns_srq = cmd->srq && !object->uses[USES_SRQ]->cookie;
 	shm->type = cmd->type;
 	shm->client = qp->object.owner->id;
 	shm->pd = cmd->pd;
@@ -191,6 +207,8 @@ int qp_create(struct request *req)
 	reply->id = qp->object.id;
 
 	err = build(req, qp, cmd);
+	if (!err && cmd->type == IBV_QPT_XRC_RECV)
+		err = xrc_share_qp(req, &qp->object, cmd->xrcd_hold);
 	if (err)
 		object_destroy(&qp->object);
 	return err;

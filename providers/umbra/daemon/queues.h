@@ -18,24 +18,33 @@ struct cq {
 
 struct qp {
 	struct object object;
-	struct object *uses[3]; /* its PD and CQs */
 	struct loop_timer timer;
 	uint32_t seen_done; /* when the timer was set */
 };
 
 int cq_create(struct request *req);
+int cq_resize(struct request *req);
 
 /* Writes the events that the CQ owes its channel. */
 void cq_deliver_events(struct cq *cq);
 void cq_report_overflow(struct cq *cq);
 
+/* Allocates a work queue's entries in @block, if it has any. */
+bool wq_create(struct shm_wq *wq, struct heap_block **block, uint32_t size, uint32_t stride);
+
+int srq_create(struct request *req);
 int qp_create(struct request *req);
+void qp_raise_event(struct qp *qp, uint32_t event);
+
+/* A QP counts each group that it is attached to as a user. */
+int multicast_change(struct request *req);
+void multicast_forget(struct object *qp);
 
 /* Retries the send queue from timers, until it has nothing left to do. */
 void qp_watch(struct qp *qp);
 
-/* Finishes what a client that died in a step may have left half done to its peer @qpn. */
-void qp_repair(uint32_t qpn);
+/* Finishes what a client that died in a step may have left half done to its peer. */
+void qp_repair(struct shm_lane *dead);
 
 static inline struct cq *cq_find(uint32_t id)
 {

@@ -6,8 +6,10 @@
 #include "daemon/device.h"
 #include "daemon/queues.h"
 #include "daemon/row.h"
+#include "daemon/xrc.h"
 #include "device/key.h"
 #include "device/names.h"
+#include "device/srq.h"
 
 /* @describe returns false for an object that gets no row. */
 static void show_objects(struct json_object *rows, enum shm_table table,
@@ -37,7 +39,8 @@ static bool describe_qp(struct json_object *row, struct object *object)
 		[SQ_WAIT_RESOURCE] = "resource",
 	};
 	struct shm_qp *qp = object->shm;
-	uint32_t next_recv = responder_next(qp->responder);
+	struct shm_srq *srq = node_object(device_node, SHM_SRQ, qp->srq);
+	uint32_t next_recv = srq ? srq->next : responder_next(qp->responder);
 	uint32_t done = qp->sq.done;
 
 	row_put_number(row, "qpn", object->id);
@@ -48,11 +51,16 @@ static bool describe_qp(struct json_object *row, struct object *object)
 	row_put_number(row, "send_cq", qp->send_cq);
 	row_put_number(row, "recv_cq", qp->recv_cq);
 	row_put_number(row, "sends", qp->sq.posted - done);
-	row_put_number(row, "recvs", qp->rq_posted - next_recv);
+	row_put_number(row, "recvs", (srq ? srq->posted : qp->rq_posted) - next_recv);
 	row_put_text(row, "waiting", waits[qp->sq.wait % ARRAY_SIZE(waits)]);
 	row_put_number(row, "messages", qp->sq.messages);
 	row_put_number(row, "bytes", qp->sq.bytes);
 	return true;
+}
+
+static bool describe_held_qp(struct json_object *row, struct object *hold)
+{
+	return xrc_held(hold)->table == SHM_QP && describe_qp(row, xrc_held(hold));
 }
 
 static bool describe_cq(struct json_object *row, struct object *object)
@@ -104,6 +112,7 @@ static bool describe_mr(struct json_object *row, struct object *object)
 void device_show_qps(struct json_object *rows)
 {
 	show_objects(rows, SHM_QP, describe_qp);
+	show_objects(rows, SHM_HOLD, describe_held_qp);
 }
 
 void device_show_cqs(struct json_object *rows)

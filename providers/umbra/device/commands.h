@@ -20,7 +20,12 @@ enum umbra_command {
 	CMD_CREATE_KEYS, /* cmd_create_keys -> cmd_keys */
 	CMD_DESTROY_KEYS, /* cmd_keys */
 	CMD_CREATE_CQ, /* cmd_create_cq -> cmd_id */
+	CMD_RESIZE_CQ, /* cmd_resize_cq: gives it a new ring, or with 0 entries frees the old one */
+	CMD_OPEN_XRCD, /* cmd_id that is open()'s flags, and a descriptor or none -> cmd_id */
+	CMD_CREATE_SRQ, /* cmd_create_srq -> cmd_id */
 	CMD_CREATE_QP, /* cmd_create_qp -> cmd_id */
+	CMD_OPEN_QP, /* cmd_open_qp -> cmd_id */
+	CMD_MULTICAST, /* cmd_multicast */
 	/* cmd_object, with the async and the channel descriptor to purge -> cmd_destroyed */
 	CMD_DESTROY,
 	CMD_COUNT,
@@ -28,7 +33,7 @@ enum umbra_command {
 
 struct cmd_id {
 	uint32_t id;
-	uint32_t pad;
+	uint32_t hold; /* on an object that belongs to no context */
 };
 static_assert(sizeof(struct cmd_id) == 8, "id");
 
@@ -53,6 +58,7 @@ static_assert(sizeof(struct cmd_open) == 56, "open");
 enum umbra_notice {
 	NOTICE_CQ_FIRED, /* the CQ owes its channel an event */
 	NOTICE_CQ_OVERFLOW,
+	NOTICE_SRQ_LIMIT,
 	NOTICE_QP_EVENT, /* arg is an enum ibv_event_type */
 	NOTICE_QP_WAITING, /* the send queue needs the daemon's timers */
 };
@@ -92,10 +98,42 @@ struct cmd_create_cq {
 	uint64_t cookie; /* what its events carry */
 	uint64_t channel_inode; /* or zero */
 	uint32_t entries;
-	uint32_t pad;
+	uint32_t timestamps;
 };
 static_assert(sizeof(struct cmd_create_cq) == 24, "create CQ");
 
+struct cmd_resize_cq {
+	uint32_t id;
+	uint32_t entries;
+};
+static_assert(sizeof(struct cmd_resize_cq) == 8, "resize CQ");
+
+struct cmd_create_srq {
+	uint64_t cookie; /* zero for a QP's own queue */
+	uint32_t pd;
+	uint32_t cq; /* these two for XRC */
+	uint32_t xrcd_hold;
+	uint32_t entries;
+	uint32_t sges;
+	uint32_t pad;
+};
+static_assert(sizeof(struct cmd_create_srq) == 32, "create SRQ");
+
+struct cmd_open_qp {
+	uint64_t cookie;
+	uint32_t qpn;
+	uint32_t xrcd_hold;
+};
+static_assert(sizeof(struct cmd_open_qp) == 16, "open QP");
+
+struct cmd_multicast {
+	uint8_t mgid[16];
+	uint32_t qpn;
+	uint32_t attach;
+};
+static_assert(sizeof(struct cmd_multicast) == 24, "multicast");
+
+/* An id of zero is none. */
 struct cmd_create_qp {
 	uint64_t cookie;
 	uint32_t type;
@@ -107,9 +145,11 @@ struct cmd_create_qp {
 	uint32_t send_sge;
 	uint32_t recv_sge;
 	uint32_t inline_data;
+	uint32_t srq;
+	uint32_t xrcd_hold;
 	uint32_t pad;
 };
-static_assert(sizeof(struct cmd_create_qp) == 48, "create QP");
+static_assert(sizeof(struct cmd_create_qp) == 56, "create QP");
 
 struct cmd_object {
 	uint32_t table;

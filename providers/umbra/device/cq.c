@@ -38,7 +38,7 @@ static bool fires(uint64_t arm, const uint32_t *pos, bool solicited)
 
 	/* An entry that was polled before the arming is no news, however late its producer. */
 	return (how == CQ_ARMED_ANY || (how == CQ_ARMED_SOLICITED && solicited)) &&
-	       (!pos || (int32_t)(*pos - (uint32_t)(arm >> 32)) >= 0);
+	       (!pos || !(arm >> 32) || (int32_t)(*pos - (uint32_t)(arm >> 32)) >= 0);
 }
 
 static void fire(struct node *node, const struct cq_target *cq, const uint32_t *pos, bool solicited)
@@ -76,20 +76,26 @@ void cq_overflow(struct node *node, const struct cq_target *cq)
 	node->ops->notify(node, NOTICE_CQ_OVERFLOW, cq->id, 0);
 }
 
+bool cq_mark(struct node *node, const struct cq_target *cq, const struct cqe *marker)
+{
+	struct cq_claim claim;
+
+	if (cq_ring_claim_marker(&cq->ring, node->id, &claim))
+		return false;
+	claim.slot->body = *marker;
+	if (cq_publish(node, cq, &claim, true))
+		return cq_is_current(cq);
+	cq->ring.shm->markers--;
+	return false;
+}
+
 void cq_mark_flush(struct node *node, uint32_t id, uint32_t qpn)
 {
 	struct cq_target cq;
-	struct cq_claim claim;
 
-	if (!cq_open(node, id, &cq))
+	if (!cq_open(node, id, &cq) ||
+	    cq_mark(node, &cq, &(struct cqe){ .qpn = qpn, .kind = CQE_FLUSH }))
 		return;
-
-	if (!cq_ring_claim_marker(&cq.ring, node->id, &claim)) {
-		claim.slot->body = (struct cqe){ .qpn = qpn, .kind = CQE_FLUSH };
-		if (cq_publish(node, &cq, &claim, true) && cq_is_current(&cq))
-			return;
-		cq.ring.shm->markers--;
-	}
 	cq.shm->rescan = 1;
 	cq_wake(node, &cq);
 }

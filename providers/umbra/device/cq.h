@@ -16,17 +16,19 @@ enum cq_arm {
 
 #define CQ_ARM_MASK 3u
 #define CQ_FIRED_ONE 4u
+#define CQE_TIME_OFFSET (CQE_INLINE_MAX - sizeof(uint64_t))
 #define CQ_ORDER_MASK 63u
 
 struct shm_cq {
 	_Atomic uint64_t ident;
 	_Atomic uint64_t ring; /* ref | order */
-	/* The first position that fires it << 32 | times fired << 2 | enum cq_arm. */
+	/* The first position that fires it, or 0 for any, << 32 | times fired << 2 | enum cq_arm. */
 	_Atomic uint64_t arm;
 	_Atomic uint32_t announced; /* the count in arm that the daemon has been told of */
 	_Atomic uint32_t overflowed;
 	_Atomic uint32_t rescan; /* a marker found no room: the reader must look at every QP */
-	uint32_t pad[7];
+	_Atomic uint32_t timestamps; /* entries end in the time of their publishing */
+	uint32_t pad[6];
 };
 static_assert(sizeof(struct shm_cq) == 64, "completion queue");
 
@@ -60,7 +62,10 @@ static inline bool cq_is_current(const struct cq_target *cq)
 
 static inline enum cqe_place cq_place_for(const struct cq_target *cq, uint32_t len)
 {
-	return cq_ring_place_for(len);
+	return cq_ring_place_for(unlikely(load_relaxed(&cq->shm->timestamps)) &&
+						 len > CQE_TIME_OFFSET ?
+					 max_u64(len, CQE_INLINE_MAX + 1) :
+					 len);
 }
 
 /* As cq_ring_claim(). A failure is an overflow only if the CQ is current and @place no buffer. */
@@ -81,6 +86,11 @@ static inline int cq_claim(struct node *node, const struct cq_target *cq, enum c
 static inline bool cq_publish(struct node *node, const struct cq_target *cq,
 			      const struct cq_claim *claim, bool solicited)
 {
+	if (unlikely(load_relaxed(&cq->shm->timestamps))) {
+		uint64_t now = umbra_now();
+
+		memcpy(&claim->slot->body.data[CQE_TIME_OFFSET], &now, sizeof(now));
+	}
 	if (unlikely(!cq_ring_publish(claim)))
 		return false;
 	if (unlikely((uint32_t)cq->shm->arm != load_relaxed(&cq->shm->announced)))
@@ -95,5 +105,8 @@ void cq_overflow(struct node *node, const struct cq_target *cq);
 
 /* Tells the reader of CQ @id that @qpn has requests to flush. The caller is in a step. */
 void cq_mark_flush(struct node *node, uint32_t id, uint32_t qpn);
+
+/* Writes any marker. Returns false if there is no room. */
+bool cq_mark(struct node *node, const struct cq_target *cq, const struct cqe *marker);
 
 #endif

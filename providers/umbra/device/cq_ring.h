@@ -24,7 +24,11 @@ enum cqe_kind {
 	CQE_SEND,
 	CQE_RECV,
 	CQE_RECV_WRITE, /* a receive that a write with immediate consumed */
-	CQE_FLUSH, /* a marker, not a completion: the QP has requests to flush */
+	/*
+	 * A marker, not a completion: the QP has requests to flush. With an SRQ, its sender has died
+	 * instead, and may have held an entry of that.
+	 */
+	CQE_FLUSH,
 };
 
 /* Where a receive's data is. */
@@ -43,7 +47,7 @@ struct cqe {
 	uint32_t pos; /* in the work queue */
 	uint32_t byte_len;
 	uint32_t imm;
-	uint32_t source; /* the sender's QP */
+	uint32_t source; /* service level << 24 | the sender's QP */
 	uint32_t srq; /* that pos is an entry of, or zero */
 	uint8_t kind;
 	uint8_t place;

@@ -89,8 +89,10 @@ static enum outcome keep_waiting(struct step *step, struct shm_qp *qp, enum outc
 
 static bool has_work(struct shm_qp *qp, uint64_t state)
 {
-	/* Acquires the entries from umbra_post_send(). */
-	return qp_state(state) == IBV_QPS_RTS && qp->sq.posted != load_relaxed(&qp->sq.done);
+	if (unlikely(qp_state(state) != IBV_QPS_RTS))
+		return qp_state(state) == IBV_QPS_SQD && qp->sq.draining;
+	/* Acquires the entries from umbra_batch_commit(). */
+	return qp->sq.posted != load_relaxed(&qp->sq.done);
 }
 
 bool engine_has_work(struct shm_qp *qp)
@@ -98,14 +100,28 @@ bool engine_has_work(struct shm_qp *qp)
 	return has_work(qp, qp->state);
 }
 
+/* In SQD, only a request that has begun goes on. */
+static bool finish_draining(struct node *node, struct shm_qp *qp, uint64_t state)
+{
+	if (qp->sq.posted != qp->sq.done && (qp->sq.offset || qp->sq.wait != SQ_RUNNING))
+		return false;
+	if (atomic_exchange(&qp->sq.draining, SQ_DRAINED) == SQ_DRAINING_WITH_EVENT)
+		qp_raise(node, state, IBV_EVENT_SQ_DRAINED);
+	return true;
+}
+
 static void fail_request(struct step *step, struct shm_qp *qp, uint64_t state)
 {
 	qp->sq.wait = SQ_RUNNING;
+	qp_release_receive(step->node, qp, shm_id_of(state));
 	/* A QP that was already in error has had the ground taken from under its request. */
 	if (qp_state(qp->state) == IBV_QPS_ERR)
 		return;
 	qp_record_failure(&qp->send_failure, state, qp->sq.done, step->status, step->why);
-	qp_enter_error(step->node, qp, state);
+	if (qp_type_is_reliable(qp->type))
+		qp_enter_error(step->node, qp, state, NO_EVENT);
+	else
+		qp_enter_send_error(step->node, qp, state);
 }
 
 static __attribute__((noinline)) enum outcome
@@ -127,7 +143,8 @@ static enum engine_result run_held(struct step *step, struct shm_qp *qp, struct 
 		uint64_t state = qp->state;
 		enum outcome outcome;
 
-		if (!has_work(qp, state))
+		if (!has_work(qp, state) || (unlikely(qp_state(state) == IBV_QPS_SQD) &&
+					     finish_draining(step->node, qp, state)))
 			return ENGINE_IDLE;
 		if (unlikely(!max_steps--))
 			return ENGINE_MORE;

@@ -11,8 +11,9 @@ void express_learn(struct step *step, struct shm_qp *qp, uint64_t state, struct 
 	struct node *node = step->node;
 	struct shm_qp *peer;
 
-	if (!guard->word || (route->state == state && route->peer_state == guard->value &&
-			     cq_is_current(&route->cq) && cq_is_current(&route->peer_cq)))
+	if (!guard->word || qp->type != IBV_QPT_RC || qp_state(state) != IBV_QPS_RTS ||
+	    (route->state == state && route->peer_state == guard->value &&
+	     cq_is_current(&route->cq) && cq_is_current(&route->peer_cq)))
 		return;
 	peer = container_of(guard->word, struct shm_qp, state);
 	*route = (struct route){
@@ -20,7 +21,7 @@ void express_learn(struct step *step, struct shm_qp *qp, uint64_t state, struct 
 		.peer_state = guard->value,
 		.mtu = mtu_bytes(min_u64(qp->mtu, peer->mtu)),
 	};
-	if (qp->type == IBV_QPT_RC && peer->client != node->id &&
+	if (!peer->srq && peer->client != node->id &&
 	    wq_open(node, &qp->send_wq, send_wqe_stride(1, 0), &route->sq) &&
 	    wq_open(node, &peer->recv_wq, recv_wqe_stride(1), &route->peer_rq) &&
 	    cq_open(node, qp->send_cq, &route->cq) && cq_open(node, peer->recv_cq, &route->peer_cq))

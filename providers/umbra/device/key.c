@@ -37,6 +37,13 @@ struct shm_key *key_read(struct node *node, uint32_t key, struct key_view *view,
 	return read_entry(node, key, view, state);
 }
 
+uint64_t key_start(struct node *node, uint32_t key)
+{
+	struct shm_key *entry = node_object(node, SHM_KEY, key_id(key));
+
+	return entry ? entry->iova : 0;
+}
+
 static bool covers(const struct key_view *view, const struct key_use *use)
 {
 	uint64_t offset = use->iova - view->iova;

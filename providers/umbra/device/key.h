@@ -128,6 +128,9 @@ static inline bool span_still_valid(const struct span *span)
 /* Reads the entry of @key, valid or not. Returns NULL if there is none. */
 struct shm_key *key_read(struct node *node, uint32_t key, struct key_view *view, uint64_t *state);
 
+/* The first iova of @key, or zero. */
+uint64_t key_start(struct node *node, uint32_t key);
+
 /* Checks @use, in a step, and finds its bytes. */
 bool key_resolve(struct node *node, const struct key_use *use, struct span *span);
 

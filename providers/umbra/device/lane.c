@@ -183,7 +183,8 @@ void lane_quiesce(struct node *node, uint32_t client)
 
 		if (lane->owner == client)
 			await_step(lane);
-		else if ((mark & (SHM_CLIENT_MASK | LANE_COPY_CANCELLED)) == client)
+		else if (mark & SHM_CLIENT_MASK && !(mark & LANE_COPY_CANCELLED) &&
+			 (!client || (mark & SHM_CLIENT_MASK) == client))
 			await_copy(node, lane, mark);
 	}
 }

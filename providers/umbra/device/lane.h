@@ -82,6 +82,7 @@ static inline void lane_unmark(struct shm_lane *lane)
 /*
  * Returns once nothing touches @client's memory by a right that the caller has withdrawn, with a
  * sequentially consistent write, beforehand. The caller must not be in a step.
+ * A @client of zero stands for all.
  */
 void lane_quiesce(struct node *node, uint32_t client);
 

@@ -4,7 +4,7 @@
 #include <infiniband/verbs.h>
 #include <stdio.h>
 
-#include "device/util.h"
+#include "device/wqe.h"
 
 #define NAME(prefix, name) [prefix##name] = #name
 #define FLAG(prefix, name)          \
@@ -44,7 +44,8 @@ static const struct flag_name access_flags[] = {
 	FLAG(IBV_ACCESS_, REMOTE_READ),	     FLAG(IBV_ACCESS_, REMOTE_ATOMIC),
 	FLAG(IBV_ACCESS_, MW_BIND),	     FLAG(IBV_ACCESS_, ZERO_BASED),
 	FLAG(IBV_ACCESS_, ON_DEMAND),	     FLAG(IBV_ACCESS_, HUGETLB),
-	FLAG(IBV_ACCESS_, RELAXED_ORDERING), { 0 },
+	FLAG(IBV_ACCESS_, RELAXED_ORDERING), FLAG(ACCESS_, FLUSH_GLOBAL),
+	FLAG(ACCESS_, FLUSH_PERSISTENT),     { 0 },
 };
 
 static const struct flag_name qp_attrs[] = {

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "device/cq.h"
+#include "device/srq.h"
 
 void qp_clear_queues(struct shm_qp *qp, uint32_t epoch)
 {
@@ -13,6 +14,7 @@ void qp_clear_queues(struct shm_qp *qp, uint32_t epoch)
 	qp->sq.psn = 0;
 	qp->sq.wait = SQ_RUNNING;
 	qp->sq.peer_state = 0;
+	qp->sq.draining = SQ_DRAINED;
 	qp->rq_posted = WQ_FIRST_POS;
 	qp->responder = responder_word(epoch, 0, WQ_FIRST_POS);
 	qp->established = 0;
@@ -40,17 +42,25 @@ enum ibv_wc_status qp_failure_status(struct shm_failure *failure, uint64_t state
 	return status;
 }
 
+static bool has_receives(struct node *node, struct shm_qp *qp)
+{
+	struct shm_srq *srq = qp->owns_srq ? node_object(node, SHM_SRQ, qp->srq) : NULL;
+
+	return srq ? srq_has_entries(srq) :
+		     !qp->srq && qp->recv_wq.size && qp->rq_posted != responder_next(qp->responder);
+}
+
 void qp_mark_flush(struct node *node, struct shm_qp *qp)
 {
 	uint64_t state = qp->state;
 	bool sends = qp->sq.posted != qp->sq.done;
-	bool receives = qp->rq_posted != responder_next(qp->responder);
+	bool receives = qp_state(state) == IBV_QPS_ERR && has_receives(node, qp);
 
 	/*
 	 * The state was written before these indices were read, and a poster writes its index
 	 * before it reads the state: a request that is missed here is marked by its poster.
 	 */
-	if (qp_state(state) != IBV_QPS_ERR)
+	if (qp_state(state) < IBV_QPS_SQE)
 		return;
 	if (sends)
 		cq_mark_flush(node, qp->send_cq, shm_id_of(state));
@@ -58,15 +68,42 @@ void qp_mark_flush(struct node *node, struct shm_qp *qp)
 		cq_mark_flush(node, qp->recv_cq, shm_id_of(state));
 }
 
-bool qp_enter_error(struct node *node, struct shm_qp *qp, uint64_t state)
+void qp_enter_error(struct node *node, struct shm_qp *qp, uint64_t state, enum ibv_event_type event)
 {
 	uint64_t now = qp->state;
 
 	do {
 		if (!qp_same_epoch(now, state) || qp_state(now) == IBV_QPS_ERR)
-			return false;
+			return;
 	} while (!atomic_compare_exchange_weak(&qp->state, &now, qp_word_in(now, IBV_QPS_ERR)));
 
 	qp_mark_flush(node, qp);
-	return true;
+	if (event != NO_EVENT)
+		qp_raise(node, now, event);
+	if ((qp->srq && !qp->owns_srq) || qp->type == IBV_QPT_XRC_RECV)
+		qp_raise(node, now, IBV_EVENT_QP_LAST_WQE_REACHED);
+}
+
+void qp_enter_send_error(struct node *node, struct shm_qp *qp, uint64_t state)
+{
+	uint64_t now = qp->state;
+
+	do {
+		if (!qp_same_epoch(now, state) || qp_state(now) >= IBV_QPS_SQE)
+			return;
+	} while (!atomic_compare_exchange_weak(&qp->state, &now, qp_word_in(now, IBV_QPS_SQE)));
+	qp_mark_flush(node, qp);
+}
+
+void qp_release_receive(struct node *node, struct shm_qp *qp, uint32_t qpn)
+{
+	uint64_t held = qp->sq.held;
+	struct srq_view srq;
+
+	if (likely(!held))
+		return;
+	qp->sq.held = 0;
+	qp->sq.offset = 0;
+	if (srq_open(node, held >> 32, &srq))
+		srq_return(&srq, (uint32_t)held, recv_taken_by(qp->dest_qpn, qpn));
 }

@@ -6,6 +6,7 @@
 #include "device/wqe.h"
 
 #define PSN_MASK 0xffffffu
+#define NO_EVENT ((enum ibv_event_type) - 1)
 #define WHY_LEN 312
 
 /* Why the first request of a send queue is waiting. */
@@ -14,6 +15,12 @@ enum sq_wait {
 	SQ_WAIT_RECEIVE, /* the peer has posted none: counts against rnr_retry */
 	SQ_WAIT_ANSWER, /* nobody answers: counts against retry_cnt */
 	SQ_WAIT_RESOURCE, /* a descriptor, a mapping or an atomic lock: no limit */
+};
+
+enum sq_drain {
+	SQ_DRAINED,
+	SQ_DRAINING,
+	SQ_DRAINING_WITH_EVENT,
 };
 
 /* The poster writes `posted`. The rest belongs to whoever holds `owner`. */
@@ -33,7 +40,9 @@ struct shm_sq {
 	uint32_t pad0;
 	_Atomic uint64_t wait_start;
 	_Atomic uint64_t wait_deadline; /* UINT64_MAX for none */
-	uint64_t pad1[6];
+	_Atomic uint64_t held; /* SRQ << 32 | the entry that a long message keeps between steps */
+	_Atomic uint32_t draining; /* enum sq_drain */
+	uint32_t pad1[9];
 };
 static_assert(sizeof(struct shm_sq) == 128, "send queue");
 
@@ -54,7 +63,7 @@ struct shm_qp {
 	_Atomic uint32_t pd;
 	_Atomic uint32_t send_cq;
 	_Atomic uint32_t recv_cq;
-	uint32_t pad0;
+	_Atomic uint32_t srq;
 	struct shm_wq send_wq;
 	struct shm_wq recv_wq;
 
@@ -70,7 +79,10 @@ struct shm_qp {
 	_Atomic uint8_t min_rnr_timer;
 	_Atomic uint8_t max_dest_rd_atomic;
 	_Atomic uint8_t established; /* a request has arrived in RTR */
-	uint8_t pad1[17];
+	_Atomic uint8_t owns_srq; /* it is this QP's receive queue, and is flushed with it */
+	_Atomic uint32_t qkey;
+	_Atomic uint32_t xrcd;
+	uint64_t pad1;
 
 	struct shm_sq sq;
 
@@ -93,6 +105,11 @@ static_assert(sizeof(struct shm_qp) == 1024, "queue pair");
 static inline enum ibv_qp_state qp_state(uint64_t word)
 {
 	return word & 0xff;
+}
+
+static inline bool qp_type_is_reliable(uint32_t type)
+{
+	return type != IBV_QPT_UC && type != IBV_QPT_UD;
 }
 
 static inline uint32_t qp_epoch(uint64_t word)
@@ -172,9 +189,16 @@ enum ibv_wc_status qp_failure_status(struct shm_failure *failure, uint64_t state
 
 /*
  * Moves a QP to ERR and has its queues flushed, unless it is there already or has been reset since
- * it had @state. Returns whether it did. The caller is in a step.
+ * it had @state. It then raises @event, unless that is NO_EVENT. The caller is in a step.
  */
-bool qp_enter_error(struct node *node, struct shm_qp *qp, uint64_t state);
+void qp_enter_error(struct node *node, struct shm_qp *qp, uint64_t state,
+		    enum ibv_event_type event);
+
+/* The same for a send that failed on an unreliable QP, which goes on receiving. */
+void qp_enter_send_error(struct node *node, struct shm_qp *qp, uint64_t state);
+
+/* Gives back the receive that QP @qpn holds for a long message, which must then start again. */
+void qp_release_receive(struct node *node, struct shm_qp *qp, uint32_t qpn);
 
 /* Writes a marker for each queue that has requests to flush. The caller is in a step. */
 void qp_mark_flush(struct node *node, struct shm_qp *qp);

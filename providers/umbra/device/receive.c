@@ -6,22 +6,74 @@
 #include "device/rekey.h"
 #include "device/responder.h"
 
-enum outcome receive_find(struct responder *r)
+static uint64_t claim_of(const struct responder *r)
 {
-	struct recv_wqe *wqe;
-	struct wq_view rq;
+	return recv_taken_by(r->msg->to_qpn, r->msg->from_qpn);
+}
 
+static enum outcome take_from_srq(struct responder *r)
+{
+	struct shm_sq *sq = &r->msg->from->sq;
+	uint64_t held = load_relaxed(&sq->held);
+
+	store_relaxed(&r->step->lane->srq, r->srq.id);
+	if (unlikely(held)) {
+		sq->held = 0;
+		r->pos = (uint32_t)held & r->srq.wq.mask;
+		r->holds_entry =
+			held >> 32 == r->srq.id && srq_entry(&r->srq, r->pos)->claim == claim_of(r);
+	}
+	if (r->holds_entry)
+		return STEP_OK;
+	if (unlikely(r->msg->offset)) {
+		sq->offset = 0;
+		return STEP_AGAIN;
+	}
+
+	r->holds_entry = srq_take(&r->srq, claim_of(r), &r->pos);
+	if (!r->holds_entry)
+		return step_wait(r->step, STEP_NO_RECEIVE,
+				 "the peer, QP %#x, has posted no receive%s", r->msg->to_qpn,
+				 r->qp->owns_srq ? "" : " to its SRQ");
+	srq_check_limit(r->step->node, &r->srq);
+	return STEP_OK;
+}
+
+void receive_settle(struct responder *r, enum outcome outcome)
+{
+	if (outcome == STEP_OK ||
+	    (r->msg->offset && (outcome == STEP_AGAIN || outcome == STEP_NO_RESOURCE))) {
+		r->msg->from->sq.held = (uint64_t)r->srq.id << 32 | r->pos;
+		return;
+	}
+	srq_return(&r->srq, r->pos, claim_of(r));
+	if (r->qp->owns_srq)
+		qp_mark_flush(r->step->node, r->qp);
+}
+
+static enum outcome take_from_ring(struct responder *r, struct wq_view *rq)
+{
 	r->pos = responder_next(r->word);
 	if (!qp_peer_has_receive(r->msg->from, r->qp, r->state, r->pos))
 		return step_wait(r->step, STEP_NO_RECEIVE,
 				 "the peer, QP %#x, has posted no receive", r->msg->to_qpn);
-	if (unlikely(!wq_open(r->step->node, &r->qp->recv_wq, sizeof(*wqe), &rq)))
+	if (unlikely(!wq_open(r->step->node, &r->qp->recv_wq, sizeof(struct recv_wqe), rq)))
 		return step_wait(r->step, STEP_NO_RESOURCE, "the peer's queue cannot be mapped");
+	__builtin_prefetch(wq_at(rq, r->pos + 6));
+	return STEP_OK;
+}
 
-	wqe = wq_at(&rq, r->pos);
+enum outcome receive_find(struct responder *r)
+{
+	struct wq_view queue = r->srq.wq;
+	enum outcome outcome = r->srq.id ? take_from_srq(r) : take_from_ring(r, &queue);
+	struct recv_wqe *wqe;
+
+	if (unlikely(outcome))
+		return outcome;
+	wqe = wq_at(&queue, r->pos);
 	r->sges = (const struct wqe_sge *)(wqe + 1);
-	r->num_sges = wq_clamp_sges(&rq, sizeof(*wqe), wqe->count);
-	__builtin_prefetch(wq_at(&rq, r->pos + 6));
+	r->num_sges = wq_clamp_sges(&queue, sizeof(*wqe), wqe->count);
 	return STEP_OK;
 }
 
@@ -34,10 +86,11 @@ static struct cqe completion_of(const struct responder *r, enum cqe_place place)
 		.pos = r->pos,
 		.byte_len = msg->length,
 		.imm = msg->wqe.imm,
-		.source = msg->from_qpn,
+		.source = (uint32_t)msg->sl << 24 | msg->from_qpn,
+		.srq = r->srq.id,
 		.kind = msg->op->class == OP_SEND ? CQE_RECV : CQE_RECV_WRITE,
 		.place = place,
-		.wc_flags = msg->op->recv_flags,
+		.wc_flags = msg->op->recv_flags | (msg->sl ? IBV_WC_GRH : 0),
 	};
 }
 
@@ -54,16 +107,17 @@ static enum outcome publish(struct responder *r, const struct cq_target *cq,
 		return STEP_AGAIN;
 	}
 	if (unlikely(cqe->wc_flags & IBV_WC_WITH_INV))
-		rekey_invalidate(r->step, cqe->imm, r->qp->pd, cqe->qpn, true);
+		rekey_invalidate(r->step, cqe->imm, r->pd, cqe->qpn, true);
 	claim->slot->body = *cqe;
-	return cq_publish(r->step->node, cq, claim, r->msg->wqe.flags & IBV_SEND_SOLICITED) ?
-		       STEP_OK :
-		       STEP_AGAIN;
+	if (unlikely(!cq_publish(r->step->node, cq, claim, r->msg->wqe.flags & IBV_SEND_SOLICITED)))
+		return STEP_AGAIN;
+	r->holds_entry = false;
+	return STEP_OK;
 }
 
 static enum outcome open_cq(struct responder *r, struct cq_target *cq)
 {
-	if (likely(cq_open(r->step->node, r->qp->recv_cq, cq)))
+	if (likely(cq_open(r->step->node, r->cq, cq)))
 		return STEP_OK;
 	return step_wait(r->step, STEP_NO_RESOURCE, "the peer's CQ cannot be mapped");
 }
@@ -93,6 +147,27 @@ enum outcome receive_complete(struct responder *r)
 	return outcome ? outcome : push(r, &cq, &cqe, NULL);
 }
 
+void receive_fail(struct responder *r, enum ibv_wc_status status)
+{
+	struct node *node = r->step->node;
+	struct cq_target cq;
+	struct cq_claim claim;
+
+	/* The state changes while the slot is claimed: before the entry shows, and its flushes. */
+	while (r->holds_entry && cq_open(node, r->cq, &cq) &&
+	       !cq_claim(node, &cq, CQE_INLINE, &claim)) {
+		if (!qp_same_epoch(r->qp->state, r->state)) {
+			cq_ring_cancel(&claim);
+			return;
+		}
+		qp_enter_error(node, r->qp, r->state, NO_EVENT);
+		claim.slot->body = completion_of(r, CQE_DELIVERED);
+		claim.slot->body.wc_flags = 0;
+		claim.slot->body.status = status;
+		r->holds_entry = !cq_publish(node, &cq, &claim, true);
+	}
+}
+
 static bool can_stage(struct responder *r, const struct sgl *buffers)
 {
 	for (uint32_t i = 0; i < buffers->count; i++) {
@@ -100,25 +175,28 @@ static bool can_stage(struct responder *r, const struct sgl *buffers)
 
 		/* Within one process a direct copy costs less. */
 		if (span->backing != KEY_HOST || span->kind == SPAN_LOCAL ||
-		    span->client != r->qp->client || !key_stage(span))
+		    span->client != r->client || !key_stage(span))
 			return false;
 	}
 	return true;
 }
 
 /* Lets the data travel in the ring. Returns false if there is no room for it. */
-static bool stage(struct responder *r, const struct sgl *buffers, enum cqe_place place,
-		  enum outcome *outcome)
+static bool stage(struct responder *r, const struct sgl *buffers, enum outcome *outcome)
 {
 	struct request_msg *msg = r->msg;
-	struct cqe cqe = completion_of(r, place);
 	enum copy_result result;
+	enum cqe_place place;
+	struct cqe cqe;
 	struct cq_target cq;
 	struct cq_claim claim;
 
 	*outcome = open_cq(r, &cq);
 	if (unlikely(*outcome))
 		return true;
+
+	place = cq_place_for(&cq, msg->length);
+	cqe = completion_of(r, place);
 
 	/* The reader is spinning on the slot's line, so that is written in one go. */
 	if (place == CQE_INLINE) {
@@ -145,14 +223,14 @@ static bool stage(struct responder *r, const struct sgl *buffers, enum cqe_place
 enum outcome receive_send(struct responder *r)
 {
 	struct request_msg *msg = r->msg;
-	enum cqe_place place = cq_ring_place_for(msg->length);
 	enum copy_result result;
 	enum outcome outcome;
 	struct sgl buffers;
 
 	sgl_init(&buffers);
-	if (unlikely(!sgl_resolve(r->step, &buffers, r->sges, r->num_sges, r->qp->pd,
-				  IBV_ACCESS_LOCAL_WRITE, msg->length)))
+	if (unlikely(!sgl_resolve(r->step, &buffers, r->sges, r->num_sges,
+				  r->srq.id ? r->srq.shm->pd : r->pd, IBV_ACCESS_LOCAL_WRITE,
+				  msg->length)))
 		return responder_refuse(r, NAK_RECV_KEY);
 	if (unlikely(buffers.len < msg->length))
 		return responder_refuse_for(r, NAK_RECV_LENGTH,
@@ -160,11 +238,11 @@ enum outcome receive_send(struct responder *r)
 					    buffers.len, msg->length);
 
 	if (unlikely(msg->op->recv_flags & IBV_WC_WITH_INV) &&
-	    !rekey_invalidate(r->step, msg->wqe.imm, r->qp->pd, msg->to_qpn, false))
+	    !rekey_invalidate(r->step, msg->wqe.imm, r->pd, msg->to_qpn, false))
 		return responder_refuse(r, NAK_RECV_INVALIDATE);
 
-	if (msg->length && place != CQE_DELIVERED && can_stage(r, &buffers) &&
-	    stage(r, &buffers, place, &outcome))
+	if (msg->length && cq_ring_place_for(msg->length) != CQE_DELIVERED &&
+	    can_stage(r, &buffers) && stage(r, &buffers, &outcome))
 		return outcome;
 
 	result = sgl_copy(r->step, &buffers, &msg->local, msg->offset, msg->part, false);

@@ -18,6 +18,8 @@ struct request_msg {
 	uint32_t part; /* its length; the responder may take more */
 	const struct wqe_sge *list; /* of a fast registration */
 	uint64_t old_value; /* an atomic's answer */
+	uint8_t header[sizeof(struct ibv_grh)]; /* a datagram's, which then leads its data */
+	uint8_t sl;
 	struct sgl local; /* the requester's buffers: the data, or where it goes */
 };
 

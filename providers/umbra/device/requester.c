@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "device/cq.h"
+#include "device/datagram.h"
 #include "device/rekey.h"
 #include "device/request.h"
 
@@ -64,7 +65,8 @@ static enum outcome load_request(struct step *step, struct request_msg *msg, uin
 		return step_fail(step, IBV_WC_LOC_LEN_ERR,
 				 "it has %" PRIu64 " bytes, and the limit is %u", msg->local.len,
 				 UMBRA_MAX_MESSAGE);
-	if (msg->op->class == OP_ATOMIC && unlikely(msg->local.len != sizeof(uint64_t)))
+	if ((msg->op->class == OP_ATOMIC || msg->wqe.opcode == WR_ATOMIC_WRITE) &&
+	    unlikely(msg->local.len != sizeof(uint64_t)))
 		return step_fail(step, IBV_WC_LOC_LEN_ERR,
 				 "an atomic needs a buffer of 8 bytes, not %" PRIu64,
 				 msg->local.len);
@@ -96,6 +98,7 @@ static enum outcome store_old_value(struct step *step, struct request_msg *msg)
 	struct sgl value;
 
 	step->guards[GUARD_RESPONDER].word = NULL;
+	step->guards[GUARD_SRQ].word = NULL;
 	sgl_init(&value);
 	sgl_add(&value, span_of_buffer(&msg->old_value, sizeof(msg->old_value)));
 	do {
@@ -114,8 +117,7 @@ static enum outcome overflowed(struct step *step, struct shm_qp *qp, uint64_t st
 		  cq->id, cq->ring.shm->limit);
 	qp_record_failure(&qp->recv_failure, state, 0, IBV_WC_WR_FLUSH_ERR, step->why);
 	cq_overflow(step->node, cq);
-	if (qp_enter_error(step->node, qp, state))
-		qp_raise(step->node, state, IBV_EVENT_QP_FATAL);
+	qp_enter_error(step->node, qp, state, IBV_EVENT_QP_FATAL);
 	return STEP_FAILED;
 }
 
@@ -137,6 +139,7 @@ static enum outcome report(struct step *step, struct shm_qp *qp, uint64_t state,
 		}
 		claim.slot->body.qpn = shm_id_of(state);
 		claim.slot->body.pos = load_relaxed(&qp->sq.done);
+		claim.slot->body.srq = 0;
 		claim.slot->body.kind = CQE_SEND;
 		claim.slot->body.wc_flags = load_relaxed(&qp->sq.revoked) ? IBV_WC_WITH_INV : 0;
 		if (likely(cq_publish(step->node, cq, &claim, false)))
@@ -162,42 +165,68 @@ enum outcome requester_finish(struct step *step, struct shm_qp *qp, uint64_t sta
 	return STEP_OK;
 }
 
+static enum outcome transmit(struct step *step, struct request_msg *msg, bool *finished)
+{
+	enum outcome outcome;
+
+	if (unlikely(msg->op->class == OP_LOCAL)) {
+		msg->packets = 0;
+		return rekey_execute(step, msg->from, msg->from_qpn, &msg->wqe, msg->list,
+				     msg->wqe.count);
+	}
+	if (msg->from->type == IBV_QPT_UD) {
+		msg->packets = 1;
+		return datagram_send(step, msg, finished);
+	}
+
+	outcome = responder_handle(step, msg);
+	if (likely(!outcome) && unlikely(!request_ends(msg))) {
+		store_relaxed(&msg->from->sq.offset, msg->offset + msg->part);
+		*finished = false;
+	}
+	return outcome;
+}
+
 enum outcome requester_step(struct step *step, struct shm_qp *qp, uint64_t state)
 {
-	uint32_t pos = load_relaxed(&qp->sq.done);
+	bool reliable = qp_type_is_reliable(qp->type);
+	bool signaled, finished = true;
 	struct request_msg msg;
 	struct cq_target cq;
 	enum outcome outcome;
-	bool signaled;
+	uint32_t length;
 
 	step->guards[GUARD_REQUESTER] = (struct guard){ &qp->state, state };
 	step->guards[GUARD_RESPONDER].word = NULL;
+	step->guards[GUARD_SRQ].word = NULL;
 	msg.from = qp;
 	msg.from_qpn = shm_id_of(state);
-	outcome = load_request(step, &msg, pos);
+	msg.sl = 0;
+	outcome = load_request(step, &msg, load_relaxed(&qp->sq.done));
 	if (unlikely(outcome))
 		return outcome;
 	plan_part(&msg);
+	length = msg.length;
 
 	/* Nothing that can make the request wait may follow its execution. */
 	signaled = msg.wqe.flags & IBV_SEND_SIGNALED;
 	if (signaled && unlikely(!cq_open(step->node, qp->send_cq, &cq)))
 		return step_wait(step, STEP_NO_RESOURCE, "the send CQ cannot be mapped");
 
-	if (unlikely(msg.op->class == OP_LOCAL)) {
-		msg.packets = 0;
-		outcome = rekey_execute(step, qp, msg.from_qpn, &msg.wqe, msg.list, msg.wqe.count);
-	} else {
-		outcome = responder_handle(step, &msg);
+	if (!reliable)
+		step->explain = umbra_log_enabled(UMBRA_LOG_WARN);
+	outcome = transmit(step, &msg, &finished);
+	if (unlikely(outcome == STEP_FAILED || outcome_is_loss(outcome)))
+		qp_release_receive(step->node, qp, msg.from_qpn);
+	if (!reliable && unlikely(outcome_is_loss(outcome))) {
+		umbra_log(UMBRA_LOG_WARN, "QP %#x: %s of %u bytes was dropped: %s", msg.from_qpn,
+			  msg.op->name, length, step->why);
+		outcome = STEP_OK;
 	}
-	if (unlikely(outcome))
+	if (unlikely(outcome || !finished))
 		return outcome;
-	if (unlikely(!request_ends(&msg))) {
-		store_relaxed(&qp->sq.offset, msg.offset + msg.part);
-		return STEP_OK;
-	}
 
 	if (msg.op->class == OP_ATOMIC && unlikely(store_old_value(step, &msg)))
 		return STEP_FAILED;
-	return requester_finish(step, qp, state, signaled ? &cq : NULL, msg.length, msg.packets);
+	return requester_finish(step, qp, state, signaled ? &cq : NULL, length, msg.packets);
 }

@@ -10,8 +10,6 @@
 #include "device/gid.h"
 #include "device/names.h"
 
-#define NO_EVENT ((enum ibv_event_type) - 1)
-
 /* After the InfiniBand specification's classes of responder errors. */
 static const struct {
 	enum ibv_wc_status requester;
@@ -29,6 +27,8 @@ static const struct {
 
 enum outcome responder_refuse(struct responder *r, enum nak nak)
 {
+	bool reliable = qp_type_is_reliable(r->qp->type);
+	bool harms_qp = reliable || nak >= NAK_RECV_LENGTH;
 	struct step *step = r->step;
 	char cause[WHY_LEN];
 
@@ -39,16 +39,21 @@ enum outcome responder_refuse(struct responder *r, enum nak nak)
 	memcpy(cause, step->why, sizeof(cause));
 	snprintf(step->why, sizeof(step->why), "%s of %u bytes from QP %#x: %.240s",
 		 r->msg->op->name, r->msg->length, r->msg->from_qpn, cause);
-	qp_record_failure(&r->qp->recv_failure, r->state, r->pos, naks[nak].receive, step->why);
+	if (harms_qp)
+		qp_record_failure(&r->qp->recv_failure, r->state, r->pos, naks[nak].receive,
+				  step->why);
 	step_fail(step, naks[nak].requester, "QP %#x refused it: %.280s", r->msg->to_qpn, cause);
+	if (!harms_qp)
+		return STEP_DROPPED;
 
 	/* A QP that is connected to itself goes to error with its request's status. */
-	if (r->qp == r->msg->from)
+	if (r->qp == r->msg->from && reliable)
 		qp_record_failure(&r->qp->send_failure, r->state, r->qp->sq.done, step->status,
 				  step->why);
-	if (qp_enter_error(step->node, r->qp, r->state) && naks[nak].event != NO_EVENT)
-		qp_raise(step->node, r->state, naks[nak].event);
-	return STEP_FAILED;
+	if (r->holds_entry && naks[nak].receive != IBV_WC_WR_FLUSH_ERR)
+		receive_fail(r, naks[nak].receive);
+	qp_enter_error(step->node, r->qp, r->state, naks[nak].event);
+	return reliable ? STEP_FAILED : STEP_DROPPED;
 }
 
 enum outcome responder_refuse_for(struct responder *r, enum nak nak, const char *fmt, ...)
@@ -70,12 +75,19 @@ static enum outcome check_connection(struct responder *r)
 {
 	struct request_msg *msg = r->msg;
 	struct shm_qp *qp = r->qp;
+	uint32_t type = msg->from->type;
 	union ibv_gid sgid = gid_load(&msg->from->sgid);
 	union ibv_gid dgid = gid_load(&msg->from->dgid);
 
-	if (unlikely(qp->type != msg->from->type))
+	if (unlikely(qp->type != (type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : type)))
 		return step_wait(r->step, STEP_NO_ANSWER, "the peer, QP %#x, is of type %s",
 				 msg->to_qpn, qp_type_name(qp->type));
+	if (type == IBV_QPT_UD && likely(qp->qkey == msg->wqe.qkey))
+		return STEP_OK;
+	if (type == IBV_QPT_UD)
+		return step_wait(r->step, STEP_NO_ANSWER,
+				 "the peer, QP %#x, has Q_Key %#x, not %#x", msg->to_qpn, qp->qkey,
+				 msg->wqe.qkey);
 	if (unlikely(qp->dest_qpn != msg->from_qpn))
 		return step_wait(r->step, STEP_NO_ANSWER,
 				 "the peer, QP %#x, is connected to QP %#x", msg->to_qpn,
@@ -88,7 +100,7 @@ static enum outcome check_connection(struct responder *r)
 		return step_wait(r->step, STEP_NO_ANSWER,
 				 "the peer, QP %#x, expects GID %s, but ours is %s", msg->to_qpn,
 				 gid_text(gid_load(&qp->dgid)).text, gid_text(sgid).text);
-	if (unlikely(responder_psn(r->word) != msg->psn))
+	if (unlikely(responder_psn(r->word) != msg->psn) && type != IBV_QPT_UC)
 		return step_wait(r->step, STEP_NO_ANSWER,
 				 "the peer, QP %#x, expects PSN %#x, not %#x", msg->to_qpn,
 				 responder_psn(r->word), msg->psn);
@@ -115,23 +127,58 @@ static enum outcome find_target(struct responder *r)
 	return check_connection(r);
 }
 
+static enum outcome find_resources(struct responder *r)
+{
+	bool xrc = r->qp->type == IBV_QPT_XRC_RECV;
+	uint32_t id = xrc ? r->msg->wqe.srqn : r->qp->srq;
+	struct node *node = r->step->node;
+	struct shm_srq *srq;
+
+	r->pd = r->qp->pd;
+	r->cq = r->qp->recv_cq;
+	r->client = r->qp->client;
+	if (likely(!id && !xrc))
+		return STEP_OK;
+
+	srq = node_object(node, SHM_SRQ, id);
+	if (xrc && (!srq || srq->xrcd != r->qp->xrcd))
+		return responder_refuse_for(r, NAK_INVALID, "its XRC domain has no SRQ %#x", id);
+	if (unlikely(!srq_open(node, id, &r->srq)))
+		return step_wait(r->step, STEP_NO_RESOURCE, "the peer's SRQ cannot be mapped");
+	r->step->guards[GUARD_SRQ] =
+		(struct guard){ &r->srq.shm->ident, (uint64_t)id << SHM_ID_SHIFT };
+	if (xrc) {
+		r->pd = r->srq.shm->pd;
+		r->cq = r->srq.shm->cq;
+		r->client = r->srq.shm->client;
+	}
+	return STEP_OK;
+}
+
+static uint32_t rights_needed(const struct request_msg *msg)
+{
+	return msg->op->class == OP_FLUSH ? msg->wqe.imm : msg->op->remote_access;
+}
+
 static enum outcome check_operation(struct responder *r)
 {
 	struct request_msg *msg = r->msg;
 	uint32_t ours = r->qp->mtu;
 	uint32_t theirs = msg->from->mtu;
 
-	if (unlikely(msg->op->remote_access & ~r->qp->access))
+	if (unlikely(rights_needed(msg) & ~r->qp->access))
 		return responder_refuse_for(r, NAK_INVALID, "its qp_access_flags lack %s",
-					    access_text(msg->op->remote_access).text);
-	if (unlikely(ours != theirs) && msg->length > mtu_bytes(min_u64(ours, theirs)))
+					    access_text(rights_needed(msg)).text);
+	if (unlikely(ours != theirs) && r->qp->type != IBV_QPT_UD &&
+	    msg->length > mtu_bytes(min_u64(ours, theirs)))
 		return responder_refuse_for(r, NAK_INVALID,
 					    "its path MTU is %u, but the requester's is %u",
 					    mtu_bytes(ours), mtu_bytes(theirs));
 	if ((msg->op->class == OP_READ || msg->op->class == OP_ATOMIC) &&
 	    unlikely(!r->qp->max_dest_rd_atomic))
 		return responder_refuse_for(r, NAK_ATOMIC, "its max_dest_rd_atomic is 0");
-	if (msg->op->class == OP_ATOMIC && unlikely(msg->wqe.remote_addr % 8))
+	if ((msg->op->class == OP_ATOMIC || msg->wqe.opcode == WR_ATOMIC_WRITE) &&
+	    unlikely(msg->wqe.remote_addr % 8))
 		return responder_refuse_for(r, NAK_ATOMIC,
 					    "address %#" PRIx64 " is not aligned to 8 bytes",
 					    msg->wqe.remote_addr);
@@ -144,9 +191,9 @@ static enum outcome access_memory(struct responder *r)
 	struct step *step = r->step;
 	struct key_use use = {
 		.key = msg->wqe.rkey,
-		.pd = r->qp->pd,
-		.access = msg->op->remote_access,
-		.length = msg->length,
+		.pd = r->pd,
+		.access = rights_needed(msg),
+		.length = msg->op->class == OP_FLUSH ? msg->wqe.flush_length : msg->length,
 		.qpn = msg->to_qpn,
 		.iova = msg->wqe.remote_addr,
 	};
@@ -154,12 +201,17 @@ static enum outcome access_memory(struct responder *r)
 	struct sgl region;
 
 	/* Without bytes there is no key to check. */
-	if (!msg->length)
+	if (!msg->length && msg->op->class != OP_FLUSH)
 		return STEP_OK;
+	if (msg->op->class == OP_FLUSH && !use.length)
+		use.iova = key_start(step->node, use.key); /* it covers the whole region */
 	if (unlikely(!key_resolve(step->node, &use, &region.spans[0]))) {
 		key_explain(step->node, &use, "rkey", step->why, sizeof(step->why));
 		return responder_refuse(r, NAK_ACCESS);
 	}
+	/* What has been written is visible to all already. */
+	if (msg->op->class == OP_FLUSH)
+		return STEP_OK;
 	region.count = 1;
 	region.len = msg->length;
 
@@ -208,15 +260,20 @@ enum outcome responder_handle(struct step *step, struct request_msg *msg)
 
 	if (unlikely(outcome))
 		return outcome;
-	if (qp_state(r.state) == IBV_QPS_RTR && unlikely(!r.qp->established)) {
+	if (qp_state(r.state) == IBV_QPS_RTR && unlikely(!r.qp->established) &&
+	    r.qp->type != IBV_QPT_UD) {
 		r.qp->established = 1;
 		qp_raise(step->node, r.state, IBV_EVENT_COMM_EST);
 	}
 
-	outcome = check_operation(&r);
+	outcome = find_resources(&r);
+	if (likely(!outcome))
+		outcome = check_operation(&r);
 	if (likely(!outcome))
 		outcome = execute(&r);
-	if (likely(!outcome) && request_ends(msg))
-		qp_advance_responder(r.qp, r.word, msg->packets, msg->op->takes_recv);
+	if (r.holds_entry)
+		receive_settle(&r, outcome);
+	if (likely(!outcome) && request_ends(msg) && r.qp->type != IBV_QPT_UD)
+		qp_advance_responder(r.qp, r.word, msg->packets, msg->op->takes_recv && !r.srq.id);
 	return outcome;
 }

@@ -5,6 +5,7 @@
 
 #include "device/cq.h"
 #include "device/request.h"
+#include "device/srq.h"
 
 struct responder {
 	struct step *step;
@@ -13,7 +14,14 @@ struct responder {
 	uint64_t state;
 	uint64_t word; /* qp->responder when the step began */
 
+	/* The QP's own, or with XRC those of the SRQ that the request names. */
+	uint32_t pd;
+	uint32_t cq;
+	uint32_t client;
+	struct srq_view srq; /* its id is zero if the QP has a ring of receives */
+
 	/* The receive that the request consumes. */
+	bool holds_entry; /* of the SRQ */
 	uint32_t pos;
 	const struct wqe_sge *sges;
 	uint32_t num_sges;
@@ -24,7 +32,7 @@ enum nak {
 	NAK_ACCESS, /* a key, a range or a right */
 	NAK_INVALID, /* an operation that the QP does not allow */
 	NAK_ATOMIC, /* a misaligned atomic, or no resources for reads and atomics */
-	NAK_RECV_LENGTH,
+	NAK_RECV_LENGTH, /* from here on, they put an unreliable QP in error too */
 	NAK_RECV_KEY,
 	NAK_RECV_INVALIDATE,
 	NAK_FATAL, /* its CQ has overflowed */
@@ -43,5 +51,11 @@ enum outcome receive_send(struct responder *r);
 
 /* Completes the receive, whose data, if any, is in place. */
 enum outcome receive_complete(struct responder *r);
+
+/* Completes an entry of the SRQ with an error, and puts the QP in error. */
+void receive_fail(struct responder *r, enum ibv_wc_status status);
+
+/* Keeps an entry of the SRQ that was not completed for the next step, or returns it. */
+void receive_settle(struct responder *r, enum outcome outcome);
 
 #endif

@@ -52,7 +52,10 @@ enum shm_table {
 	SHM_DM,
 	SHM_KEY,
 	SHM_CQ,
+	SHM_XRCD,
+	SHM_SRQ,
 	SHM_QP,
+	SHM_HOLD, /* a context's reference to an XRC domain or QP, which belong to none */
 	SHM_TABLES,
 };
 
@@ -68,7 +71,8 @@ enum shm_table {
 static inline uint32_t shm_entry_size(enum shm_table table)
 {
 	static const uint16_t sizes[SHM_TABLES] = {
-		[SHM_PD] = 64, [SHM_DM] = 64, [SHM_KEY] = 64, [SHM_CQ] = 64, [SHM_QP] = 1024,
+		[SHM_PD] = 64,	[SHM_DM] = 64,	 [SHM_KEY] = 64,  [SHM_CQ] = 64,
+		[SHM_XRCD] = 8, [SHM_SRQ] = 256, [SHM_QP] = 1024, [SHM_HOLD] = 8,
 	};
 
 	return sizes[table];
@@ -140,7 +144,8 @@ struct shm_lane {
 	_Atomic uint32_t tid;
 	_Atomic uint32_t qpn; /* the two ends of the step, for cleaning up after a death */
 	_Atomic uint32_t peer_qpn;
-	uint64_t pad0[4];
+	_Atomic uint32_t srq; /* the last that it drew on */
+	uint32_t pad0[7];
 	struct shm_iovec iov[LANE_IOVS];
 	uint64_t pad1[2];
 };
@@ -149,6 +154,13 @@ static_assert(sizeof(struct shm_lane) == 128, "lane");
 struct shm_gid {
 	_Atomic uint64_t half[2]; /* the 16 bytes, in wire order */
 };
+
+/* A multicast group. The daemon writes it, and moves no member. */
+struct shm_group {
+	struct shm_gid mgid; /* zero while it has no members */
+	_Atomic uint32_t qpns[UMBRA_MAX_GROUP_QPS];
+};
+static_assert(sizeof(struct shm_group) == 256, "multicast group");
 
 struct shm_atomic_lock {
 	_Atomic uint64_t word;
@@ -164,11 +176,12 @@ struct shm_fabric {
 	struct shm_pool_settings pools;
 	struct shm_gid gids[UMBRA_GID_TABLE_LEN];
 	struct shm_atomic_lock atomic_locks[SHM_ATOMIC_LOCKS];
+	struct shm_group groups[UMBRA_MAX_GROUPS];
 	_Atomic uint64_t chunks[SHM_TABLES][SHM_MAX_CHUNKS]; /* refs */
 	struct shm_client clients[SHM_CLIENT_SLOTS];
 	struct shm_lane lanes[SHM_MAX_LANES];
 };
-static_assert(sizeof(struct shm_fabric) == 2101888 + SHM_TABLES * 32768, "fabric");
+static_assert(sizeof(struct shm_fabric) == 2167424 + SHM_TABLES * 32768, "fabric");
 
 static inline struct shm_client *shm_client(struct shm_fabric *fabric, uint32_t id)
 {

@@ -13,9 +13,16 @@ enum outcome {
 	STEP_AGAIN, /* something changed under the step: check everything afresh */
 	STEP_NO_RECEIVE, /* an RNR NAK */
 	STEP_NO_ANSWER, /* the request would be lost on a wire */
+	STEP_DROPPED, /* an unreliable request was refused, and its sender is not told */
 	STEP_NO_RESOURCE, /* this process lacks something for now */
 	STEP_FAILED, /* with step.status */
 };
+
+/* Whether an unreliable request with this outcome is lost. */
+static inline bool outcome_is_loss(enum outcome outcome)
+{
+	return outcome == STEP_NO_RECEIVE || outcome == STEP_NO_ANSWER || outcome == STEP_DROPPED;
+}
 
 /* A word in shared memory that must keep its value for the step to touch anything. */
 struct guard {
@@ -26,6 +33,7 @@ struct guard {
 enum {
 	GUARD_REQUESTER,
 	GUARD_RESPONDER,
+	GUARD_SRQ,
 	GUARD_ATOMIC_LOCK,
 	GUARDS
 };

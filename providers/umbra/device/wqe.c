@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 #include "device/wqe.h"
 
-#define RELIABLE (1u << IBV_QPT_RC)
-#define CONNECTED RELIABLE
-#define ALL CONNECTED
+#define RELIABLE (1u << IBV_QPT_RC | 1u << IBV_QPT_XRC_SEND)
+#define CONNECTED (RELIABLE | 1u << IBV_QPT_UC)
+#define ALL (CONNECTED | 1u << IBV_QPT_UD)
 
 const struct opcode_info opcode_table[NUM_OPCODES + 1] = {
 	[IBV_WR_SEND] = {
@@ -62,6 +62,19 @@ const struct opcode_info opcode_table[NUM_OPCODES + 1] = {
 		.takes_recv = true,
 		.qp_types = CONNECTED,
 		.remote_access = IBV_ACCESS_REMOTE_WRITE,
+	},
+	[WR_ATOMIC_WRITE] = {
+		.name = "ATOMIC_WRITE",
+		.class = OP_WRITE,
+		.wc_opcode = WC_ATOMIC_WRITE,
+		.qp_types = RELIABLE,
+		.remote_access = IBV_ACCESS_REMOTE_WRITE,
+	},
+	[WR_FLUSH] = {
+		.name = "FLUSH",
+		.class = OP_FLUSH,
+		.wc_opcode = WC_FLUSH,
+		.qp_types = RELIABLE,
 	},
 	[IBV_WR_RDMA_READ] = {
 		.name = "RDMA_READ",

@@ -18,16 +18,35 @@ struct wqe_sge {
 };
 static_assert(sizeof(struct wqe_sge) == 16, "scatter/gather entry");
 
+struct wqe_path {
+	uint32_t flow_label;
+	uint8_t sgid_index;
+	uint8_t hop_limit;
+	uint8_t traffic_class;
+	uint8_t pad;
+};
+
 /* Followed by scatter/gather entries, or by inline data. */
 struct send_wqe {
 	uint8_t opcode; /* enum ibv_wr_opcode */
 	uint8_t flags; /* enum ibv_send_flags */
 	uint16_t count; /* of entries, or of inline bytes */
 	uint32_t imm; /* or the key to invalidate, or the rights to give one */
-	uint32_t rkey;
-	uint32_t srqn;
-	uint64_t remote_addr;
 	union {
+		uint32_t rkey;
+		uint32_t remote_qpn;
+	};
+	union {
+		uint32_t srqn;
+		uint32_t qkey;
+	};
+	union {
+		uint64_t remote_addr;
+		struct wqe_path path;
+	};
+	union {
+		uint64_t dgid[2];
+		uint64_t flush_length;
 		struct {
 			uint64_t compare_add;
 			uint64_t swap;
@@ -44,7 +63,7 @@ static_assert(sizeof(struct send_wqe) == 48, "send entry");
 
 /* Followed by scatter/gather entries. */
 struct recv_wqe {
-	uint64_t pad0;
+	_Atomic uint64_t claim; /* in a pool: see srq.h */
 	_Atomic uint32_t count;
 	uint32_t pad1;
 };
@@ -121,8 +140,17 @@ enum opcode_class {
 	OP_WRITE,
 	OP_READ,
 	OP_ATOMIC,
+	OP_FLUSH,
 	OP_LOCAL, /* changes a key, and sends nothing */
 };
+
+/* By number, since older headers lack them. */
+#define WR_FLUSH 14
+#define WR_ATOMIC_WRITE 15
+#define WC_FLUSH 8
+#define WC_ATOMIC_WRITE 9
+#define ACCESS_FLUSH_GLOBAL (1u << 8)
+#define ACCESS_FLUSH_PERSISTENT (1u << 9)
 
 /* Fast registration: see umbradv_post_reg_mr(). */
 #define WR_REGISTER_LIST IBV_WR_DRIVER1

@@ -9,6 +9,7 @@
 #include "device/log.h"
 #include "device/node.h"
 #include "verbs/lock.h"
+#include "verbs/table.h"
 
 struct umbra_cq;
 struct umbra_keys;
@@ -29,11 +30,15 @@ struct umbra_context {
 	struct umbra_keys *keys;
 	_Atomic uint32_t num_mrs;
 	_Atomic uint32_t num_mws;
+	_Atomic uint32_t num_ahs;
+	_Atomic uint32_t last_ah;
 
-	pthread_mutex_t lock; /* for these lists and for filling qps; taken before any CQ's lock */
+	pthread_mutex_t lock; /* for these lists; taken before any CQ's lock */
 	LIST_HEAD(, umbra_cq) cqs;
 	LIST_HEAD(, umbra_mw) windows;
-	struct umbra_qp *_Atomic *_Atomic qps[SHM_MAX_CHUNKS]; /* by slot, in chunks */
+
+	struct id_table qps;
+	struct id_table srqs;
 
 	/* Send queues whose first request waits: polls retry them. */
 	pthread_mutex_t waiting_lock;

@@ -8,6 +8,10 @@
 #include "verbs/flush.h"
 #include "verbs/verbs.h"
 
+#define KNOWN_ATTRS (IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)
+#define TIMESTAMPS \
+	(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
+
 static int describe_channel(struct ibv_comp_channel *channel, struct cmd_create_cq *cmd)
 {
 	struct stat st;
@@ -21,11 +25,12 @@ static int describe_channel(struct ibv_comp_channel *channel, struct cmd_create_
 	return 0;
 }
 
-struct ibv_cq *umbra_create_cq(struct ibv_context *context, int cqe,
-			       struct ibv_comp_channel *channel, int comp_vector)
+static struct umbra_cq *create_cq(struct ibv_context *context, int cqe,
+				  struct ibv_comp_channel *channel, int comp_vector,
+				  bool timestamps)
 {
 	struct umbra_context *ctx = to_umbra_context(context);
-	struct cmd_create_cq cmd = { .entries = cqe };
+	struct cmd_create_cq cmd = { .entries = cqe, .timestamps = timestamps };
 	struct umbra_cq *cq;
 	uint32_t id;
 	int err;
@@ -60,7 +65,7 @@ struct ibv_cq *umbra_create_cq(struct ibv_context *context, int cqe,
 	LIST_INSERT_HEAD(&ctx->cqs, cq, link);
 	pthread_mutex_unlock(&ctx->lock);
 	umbra_log(UMBRA_LOG_INFO, "created CQ %#x with %d entries", id, cq->ibv.cqe);
-	return &cq->ibv;
+	return cq;
 
 destroy:
 	umbra_destroy_object(ctx, "ibv_create_cq", SHM_CQ, id, NULL, NULL);
@@ -68,6 +73,60 @@ free_cq:
 	free(cq);
 	errno = err;
 	return NULL;
+}
+
+struct ibv_cq *umbra_create_cq(struct ibv_context *context, int cqe,
+			       struct ibv_comp_channel *channel, int comp_vector)
+{
+	struct umbra_cq *cq = create_cq(context, cqe, channel, comp_vector, false);
+
+	return cq ? &cq->ibv : NULL;
+}
+
+struct ibv_cq_ex *umbra_create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+{
+	uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
+	bool has_parent = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD;
+	struct umbra_cq *cq;
+
+	if (attr->comp_mask & ~KNOWN_ATTRS) {
+		umbra_refuse(EINVAL, "ibv_create_cq_ex: comp_mask %#x is unknown", attr->comp_mask);
+		return NULL;
+	}
+	if (attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMPS) ||
+	    flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED) {
+		umbra_refuse(
+			EOPNOTSUPP,
+			"ibv_create_cq_ex: the device lacks some of wc_flags %#llx or flags %#x",
+			(unsigned long long)attr->wc_flags, flags);
+		return NULL;
+	}
+	if (has_parent && umbra_check_pd("ibv_create_cq_ex", context, attr->parent_domain))
+		return NULL;
+	cq = create_cq(context, (int)attr->cqe, attr->channel, (int)attr->comp_vector,
+		       attr->wc_flags & TIMESTAMPS);
+	if (!cq)
+		return NULL;
+
+	if (has_parent) {
+		cq->parent = to_umbra_pd(attr->parent_domain);
+		umbra_pd_get(cq->parent);
+	}
+	cq->current_lock.follows = flags || (has_parent && umbra_pd_is_single_threaded(cq->parent));
+	spin_lock_visit(&cq->lock);
+	cq->lock.follows = cq->current_lock.follows;
+	spin_unlock(&cq->lock);
+	umbra_cq_extend(cq);
+	return &cq->ex;
+}
+
+int umbra_check_cq(const char *verb, struct ibv_context *context, struct ibv_cq *cq,
+		   const char *name)
+{
+	if (!cq || cq->context != context)
+		return umbra_refuse(EINVAL, "%s: %s %s", verb, name,
+				    cq ? "belongs to another context" : "is NULL");
+	return umbra_check_handle(verb, "CQ", cq->handle, to_umbra_cq(cq)->target.id, EINVAL);
 }
 
 static int destroy_shared(struct umbra_cq *cq)
@@ -90,6 +149,8 @@ static int destroy_shared(struct umbra_cq *cq)
 	if (err)
 		return err;
 
+	if (cq->parent)
+		umbra_pd_put(cq->parent);
 	umbra_await_acks(&ibcq->mutex, &ibcq->cond, &ibcq->comp_events_completed,
 			 events.comp_events);
 	umbra_await_acks(&ibcq->mutex, &ibcq->cond, &ibcq->async_events_completed,
@@ -104,9 +165,11 @@ int umbra_destroy_cq(struct ibv_cq *ibcq)
 
 	if (!err && !umbra_is_inherited(cq->ctx))
 		err = destroy_shared(cq);
-	if (!err)
-		free(cq);
-	return err;
+	if (err)
+		return err;
+	free(cq->backlog.entries);
+	free(cq);
+	return 0;
 }
 
 int umbra_req_notify_cq(struct ibv_cq *ibcq, int solicited_only)
@@ -128,14 +191,4 @@ int umbra_req_notify_cq(struct ibv_cq *ibcq, int solicited_only)
 	if (flushing)
 		cq_wake(cq->ctx->node, &cq->target);
 	return 0;
-}
-
-static bool is_of_another_qp(struct shm_cqe *slot, uint32_t pos, void *qpn)
-{
-	return slot->body.qpn != *(uint32_t *)qpn;
-}
-
-void umbra_cq_purge(struct umbra_cq *cq, uint32_t qpn)
-{
-	cq_reader_sweep(&cq->reader, is_of_another_qp, &qpn);
 }

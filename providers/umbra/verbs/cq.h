@@ -4,18 +4,43 @@
 
 #include "device/cq.h"
 #include "device/cq_reader.h"
+#include "device/key.h"
+#include "device/wqe.h"
 #include "verbs/context.h"
 
+struct umbra_pd;
+struct umbra_srq;
 struct umbra_wq;
 
+struct completion {
+	struct ibv_wc wc;
+	uint64_t time;
+};
+
+/* Completions that have left the ring before they were polled. */
+struct backlog {
+	struct completion *entries;
+	uint32_t first;
+	uint32_t end;
+	uint32_t size;
+};
+
 struct umbra_cq {
-	struct ibv_cq ibv;
+	union {
+		struct ibv_cq ibv;
+		struct ibv_cq_ex ex;
+	};
+	struct umbra_pd *parent; /* its parent domain, or NULL */
+	struct spinlock current_lock; /* from ibv_start_poll() to ibv_end_poll() */
+	struct completion current;
+
 	struct umbra_context *ctx;
 	struct cq_target target;
 	LIST_ENTRY(umbra_cq) link;
 	_Atomic uint32_t empty_polls;
 
 	struct spinlock lock; /* for all below, and for the poller's side of its work queues */
+	struct backlog backlog;
 	struct cq_reader reader;
 	LIST_HEAD(, umbra_wq) queues; /* that complete here */
 	TAILQ_HEAD(, umbra_wq) flushing; /* in error, with requests left to report */
@@ -26,17 +51,45 @@ static inline struct umbra_cq *to_umbra_cq(struct ibv_cq *cq)
 	return container_of(cq, struct umbra_cq, ibv);
 }
 
+/* For a call in @context that names @cq as @name. */
+int umbra_check_cq(const char *verb, struct ibv_context *context, struct ibv_cq *cq,
+		   const char *name);
+
+void umbra_cq_extend(struct umbra_cq *cq);
+
+/* As ibv_poll_cq(). @time, unless NULL, gets the timestamp of the last completion. */
+int umbra_cq_poll(struct umbra_cq *cq, int num_entries, struct ibv_wc *wc, uint64_t *time);
+
 /* Takes the data that waits in the context's rings to its buffers. */
 void umbra_deliver_all_staged(struct umbra_context *ctx);
 
 /* The rest need the CQ's lock. */
 void umbra_cq_deliver_staged(struct umbra_cq *cq);
 
+/* A posted receive, as delivery needs it. */
+struct receive {
+	struct recv_wqe *wqe;
+	uint32_t max_sge;
+	uint32_t pd;
+	struct key_memo *memo;
+	struct umbra_wq *wq; /* it is in one of these two */
+	struct umbra_srq *srq;
+};
+
+/* Finds the receive that @cqe completes. Returns false if there is none. */
+bool umbra_cq_find_receive(struct umbra_cq *cq, const struct cqe *cqe, struct receive *receive);
+
 /* Takes a receive's data from the ring to its buffers. Returns false if they are not valid. */
-bool umbra_cq_deliver(struct umbra_cq *cq, struct umbra_qp *qp, const struct cqe *cqe,
+bool umbra_cq_deliver(struct umbra_cq *cq, const struct receive *receive, const struct cqe *cqe,
 		      uint32_t cq_pos);
 
-/* Forgets every entry of a QP. */
-void umbra_cq_purge(struct umbra_cq *cq, uint32_t qpn);
+/* The next completion that is not in the backlog. */
+bool umbra_cq_next(struct umbra_cq *cq, struct ibv_wc *wc, uint64_t *time);
+
+/* Moves all that the CQ has now to the backlog. */
+int umbra_cq_drain(struct umbra_cq *cq);
+
+/* Forgets every entry of a QP, or of an SRQ if that is not zero. */
+void umbra_cq_purge(struct umbra_cq *cq, uint32_t qpn, uint32_t srq);
 
 #endif

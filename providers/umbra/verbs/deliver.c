@@ -6,19 +6,41 @@
 #include "verbs/cq.h"
 #include "verbs/qp.h"
 
-bool umbra_cq_deliver(struct umbra_cq *cq, struct umbra_qp *qp, const struct cqe *cqe,
+bool umbra_cq_find_receive(struct umbra_cq *cq, const struct cqe *cqe, struct receive *receive)
+{
+	struct umbra_srq *srq;
+	struct umbra_qp *qp;
+
+	if (cqe->srq) {
+		srq = umbra_find_srq(cq->ctx, cqe->srq);
+		if (unlikely(!srq || !umbra_srq_is_taken(srq, cqe->pos)))
+			return false;
+		*receive = (struct receive){ srq_entry(&srq->view, cqe->pos), srq->max_sge,
+					     srq->pd->id, .srq = srq };
+		return true;
+	}
+
+	qp = umbra_find_qp(cq->ctx, cqe->qpn);
+	if (unlikely(!qp || qp->rq.cq != cq || !shadow_holds(&qp->rq.shadow, cqe->pos)))
+		return false;
+	*receive = (struct receive){ wq_at(&qp->rq.ring, cqe->pos), qp->rq.max_sge, qp->pd->id,
+				     &qp->rq.memo, .wq = &qp->rq };
+	return true;
+}
+
+bool umbra_cq_deliver(struct umbra_cq *cq, const struct receive *receive, const struct cqe *cqe,
 		      uint32_t cq_pos)
 {
 	const char *data = cq_ring_buffer(&cq->reader.ring, cq_pos, cqe->place, cqe->byte_len);
-	struct recv_wqe *wqe = wq_at(&qp->rq.ring, cqe->pos);
-	const struct wqe_sge *sges = (const struct wqe_sge *)(wqe + 1);
-	uint32_t count = min_u64(load_relaxed(&wqe->count), qp->rq.max_sge);
+	const struct wqe_sge *sges = (const struct wqe_sge *)(receive->wqe + 1);
+	uint32_t count = min_u64(load_relaxed(&receive->wqe->count), receive->max_sge);
+	struct key_memo blank = { 0 }, *memo = receive->memo ? receive->memo : &blank;
 	uint32_t left = cqe->byte_len;
 
 	for (uint32_t i = 0; data && i < count && left; i++) {
 		struct key_use use = {
 			.key = sges[i].lkey,
-			.pd = qp->pd->id,
+			.pd = receive->pd,
 			.access = IBV_ACCESS_LOCAL_WRITE,
 			.length = min_u64(sges[i].length, left),
 			.iova = sges[i].addr,
@@ -26,10 +48,10 @@ bool umbra_cq_deliver(struct umbra_cq *cq, struct umbra_qp *qp, const struct cqe
 
 		if (!use.length)
 			continue;
-		if (unlikely(!key_memo_serves(&qp->rq.memo, &use)) &&
-		    !key_memorize_staged(cq->ctx->node, &qp->rq.memo, &use))
+		if (unlikely(!key_memo_serves(memo, &use)) &&
+		    !key_memorize_staged(cq->ctx->node, memo, &use))
 			break;
-		copy_small(key_memo_address(&qp->rq.memo, use.iova), data, use.length);
+		copy_small(key_memo_address(memo, use.iova), data, use.length);
 		data += use.length;
 		left -= use.length;
 	}
@@ -40,13 +62,10 @@ static bool deliver_early(struct shm_cqe *slot, uint32_t pos, void *arg)
 {
 	struct umbra_cq *cq = arg;
 	struct cqe cqe = slot->body;
-	struct umbra_qp *qp;
+	struct receive receive;
 
-	if (cqe.kind != CQE_RECV || cqe.place == CQE_DELIVERED)
-		return true;
-	qp = umbra_find_qp(cq->ctx, cqe.qpn);
-	if (qp && qp->rq.cq == cq && shadow_holds(&qp->rq.shadow, cqe.pos) &&
-	    umbra_cq_deliver(cq, qp, &cqe, pos))
+	if (cqe.kind == CQE_RECV && cqe.place != CQE_DELIVERED &&
+	    umbra_cq_find_receive(cq, &cqe, &receive) && umbra_cq_deliver(cq, &receive, &cqe, pos))
 		slot->body.place = CQE_DELIVERED;
 	return true;
 }

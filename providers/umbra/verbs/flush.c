@@ -8,7 +8,14 @@
 
 static bool has_requests(struct umbra_wq *wq)
 {
+	if (wq == &wq->qp->rq && wq->qp->owns_srq)
+		return srq_has_entries(wq->qp->srq->view.shm);
 	return shadow_holds(&wq->shadow, load_relaxed(&wq->shadow.tail));
+}
+
+static bool is_in_error(struct umbra_wq *wq)
+{
+	return qp_state(wq->qp->shm->state) >= (wq == &wq->qp->sq ? IBV_QPS_SQE : IBV_QPS_ERR);
 }
 
 /*
@@ -19,7 +26,7 @@ static void enlist(struct umbra_wq *wq)
 {
 	struct node *node = wq->qp->ctx->node;
 
-	if (wq->flushing || qp_state(wq->qp->shm->state) != IBV_QPS_ERR || !has_requests(wq))
+	if (wq->flushing || !is_in_error(wq) || !has_requests(wq))
 		return;
 	wq->flushing = true;
 	wq->flush_from = cq_reader_end(&wq->cq->reader);
@@ -44,11 +51,9 @@ void umbra_flush_cancel(struct umbra_wq *wq)
 	wq->flushing = false;
 }
 
-static void explain(struct umbra_wq *wq, const struct shadow_entry *entry, const struct ibv_wc *wc,
-		    const struct shm_failure *failure)
+void umbra_explain_completion(const char *what, const struct shadow_entry *entry,
+			      const struct ibv_wc *wc, const char *why)
 {
-	const char *what = wq == &wq->qp->sq ? opcode_name(entry->opcode) : "receive";
-
 	if (wc->status == IBV_WC_WR_FLUSH_ERR)
 		umbra_log(UMBRA_LOG_INFO,
 			  "QP %#x: %s with wr_id %#" PRIx64 " was flushed: the QP is in error",
@@ -58,34 +63,51 @@ static void explain(struct umbra_wq *wq, const struct shadow_entry *entry, const
 			  "QP %#x: %s of %" PRIu64 " bytes with wr_id %#" PRIx64
 			  " failed with %s: %.*s",
 			  wc->qp_num, what, (uint64_t)entry->length, wc->wr_id,
-			  wc_status_name(wc->status), WHY_LEN, failure->why);
+			  wc_status_name(wc->status), WHY_LEN, why);
+}
+
+/* Retires the next request that is to be reported, and says what became of it. */
+static bool take_request(struct umbra_wq *wq, struct shm_failure *failure,
+			 struct shadow_entry *entry, enum ibv_wc_status *status)
+{
+	struct shm_qp *shm = wq->qp->shm;
+
+	*status = IBV_WC_WR_FLUSH_ERR;
+	if (wq == &wq->qp->rq && wq->qp->owns_srq)
+		return umbra_srq_withdraw(wq->qp->srq, entry);
+
+	while (has_requests(wq)) {
+		uint32_t pos = load_relaxed(&wq->shadow.tail);
+
+		*entry = *shadow_at(&wq->shadow, pos);
+		*status = qp_failure_status(failure, shm->state, pos);
+		shadow_retire(&wq->shadow, pos);
+		/* Otherwise it succeeded in time, and asked for no completion. */
+		if (entry->signaled || (int32_t)(shm->sq.done - pos) <= 0)
+			return true;
+	}
+	return false;
 }
 
 static bool flush_one(struct umbra_wq *wq, struct ibv_wc *wc)
 {
-	struct shm_qp *shm = wq->qp->shm;
 	bool sends = wq == &wq->qp->sq;
-	struct shm_failure *failure = sends ? &shm->send_failure : &shm->recv_failure;
+	struct shm_failure *failure =
+		sends ? &wq->qp->shm->send_failure : &wq->qp->shm->recv_failure;
+	struct shadow_entry entry;
+	enum ibv_wc_status status;
 
-	while (has_requests(wq)) {
-		uint32_t pos = load_relaxed(&wq->shadow.tail);
-		struct shadow_entry entry = *shadow_at(&wq->shadow, pos);
-
-		shadow_retire(&wq->shadow, pos);
-		/* It succeeded in time, and asked for no completion. */
-		if (sends && !entry.signaled && (int32_t)(shm->sq.done - pos) > 0)
-			continue;
-
-		*wc = (struct ibv_wc){
-			.wr_id = entry.wr_id,
-			.status = qp_failure_status(failure, shm->state, pos),
-			.opcode = sends ? opcode_info(entry.opcode)->wc_opcode : IBV_WC_RECV,
-			.qp_num = wq->qp->qpn,
-		};
-		explain(wq, &entry, wc, failure);
-		return true;
-	}
-	return false;
+	if (!take_request(wq, failure, &entry, &status))
+		return false;
+	*wc = (struct ibv_wc){
+		.wr_id = entry.wr_id,
+		.status = status,
+		.opcode = sends ? opcode_info(entry.opcode)->wc_opcode : IBV_WC_RECV,
+		.qp_num = wq->qp->qpn,
+	};
+	umbra_explain_completion(sends ? opcode_name(entry.opcode) : "receive", &entry, wc,
+				 failure->why);
+	return true;
 }
 
 static bool keep(struct shm_cqe *slot, uint32_t pos, void *arg)
@@ -114,7 +136,7 @@ bool umbra_flush_next(struct umbra_cq *cq, struct ibv_wc *wc)
 	while ((wq = TAILQ_FIRST(&cq->flushing)) && is_due(wq)) {
 		bool produced = flush_one(wq, wc);
 
-		if (!has_requests(wq))
+		if (!produced || !has_requests(wq))
 			umbra_flush_cancel(wq);
 		if (produced)
 			return true;

@@ -44,8 +44,9 @@ void spin_lock_slow(struct spinlock *lock, bool visit)
 	if (visit || favourite == sys_thread())
 		lock->next_favourite = favourite;
 	else
-		lock->next_favourite =
-			favourite == NOT_CHOSEN && can_favour ? sys_thread() : NOBODY;
+		lock->next_favourite = (favourite == NOT_CHOSEN || lock->follows) && can_favour ?
+					       sys_thread() :
+					       NOBODY;
 }
 
 void spin_unlock_slow(struct spinlock *lock)

@@ -6,12 +6,13 @@
 #include <stdlib.h>
 
 #include "device/names.h"
+#include "device/wqe.h"
 #include "verbs/range.h"
 #include "verbs/verbs.h"
 
 #define ACCESS_OF_REGIONS                                                                    \
 	(ACCESS_RIGHTS | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | \
-	 IBV_ACCESS_HUGETLB)
+	 IBV_ACCESS_HUGETLB | ACCESS_FLUSH_GLOBAL)
 
 static struct umbra_mr *to_umbra_mr(struct ibv_mr *mr)
 {

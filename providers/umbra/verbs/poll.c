@@ -10,93 +10,148 @@
 #define POLLS_BEFORE_YIELD 4096
 #define POLLS_PER_YIELD 256
 
-static bool complete_send(struct umbra_qp *qp, const struct cqe *cqe, struct ibv_wc *wc)
+static bool complete_send(struct umbra_cq *cq, const struct cqe *cqe, struct ibv_wc *wc)
 {
-	struct shadow_queue *shadow = &qp->sq.shadow;
-	const struct shadow_entry *entry = shadow_at(shadow, cqe->pos);
+	struct umbra_qp *qp = umbra_find_qp(cq->ctx, cqe->qpn);
+	const struct shadow_entry *entry;
 
-	if (unlikely(!shadow_holds(shadow, cqe->pos)))
+	if (unlikely(!qp || qp->sq.cq != cq || !shadow_holds(&qp->sq.shadow, cqe->pos)))
 		return false;
+	entry = shadow_at(&qp->sq.shadow, cqe->pos);
 	*wc = (struct ibv_wc){
 		.wr_id = entry->wr_id,
 		.opcode = opcode_info(entry->opcode)->wc_opcode,
 		.byte_len = entry->length,
 		.qp_num = cqe->qpn,
 	};
-	shadow_retire(shadow, cqe->pos);
+	shadow_retire(&qp->sq.shadow, cqe->pos);
 	return true;
 }
 
-static bool complete_recv(struct umbra_cq *cq, struct umbra_qp *qp, const struct cqe *cqe,
-			  struct ibv_wc *wc)
+/* With XRC the QP may be another process's. */
+static __attribute__((cold, noinline)) void explain_receive(struct node *node,
+							    const struct cqe *cqe,
+							    const struct shadow_entry *entry,
+							    const struct ibv_wc *wc)
 {
-	struct shadow_queue *shadow = &qp->rq.shadow;
+	struct shm_lane *lane = lane_enter(node);
+	struct shm_qp *qp = node_object(node, SHM_QP, cqe->qpn);
+	char why[WHY_LEN] = "its entry in shared memory is damaged, or its region is gone";
 
-	if (unlikely(cqe->pos != load_relaxed(&shadow->tail) || !shadow_holds(shadow, cqe->pos)))
+	if (qp && cqe->status)
+		memcpy(why, qp->recv_failure.why, sizeof(why));
+	lane_leave(lane);
+	umbra_explain_completion("receive", entry, wc, why);
+}
+
+static bool complete_recv(struct umbra_cq *cq, const struct cqe *cqe, struct ibv_wc *wc)
+{
+	enum ibv_wc_status status = cqe->status;
+	struct shadow_entry entry;
+	struct receive receive;
+
+	if (unlikely(!umbra_cq_find_receive(cq, cqe, &receive) ||
+		     (receive.wq && cqe->pos != load_relaxed(&receive.wq->shadow.tail))))
 		return false;
+	if (cqe->place != CQE_DELIVERED &&
+	    unlikely(!umbra_cq_deliver(cq, &receive, cqe, cq->reader.head)))
+		status = IBV_WC_LOC_PROT_ERR;
+	if (receive.srq) {
+		entry = umbra_srq_retire(receive.srq, cqe->pos);
+	} else {
+		entry = *shadow_at(&receive.wq->shadow, cqe->pos);
+		shadow_retire(&receive.wq->shadow, cqe->pos);
+	}
+
 	*wc = (struct ibv_wc){
-		.wr_id = shadow_at(shadow, cqe->pos)->wr_id,
+		.wr_id = entry.wr_id,
+		.status = status,
 		.opcode = cqe->kind == CQE_RECV ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM,
 		.byte_len = cqe->byte_len,
 		.imm_data = cqe->imm,
 		.qp_num = cqe->qpn,
-		.src_qp = cqe->source,
+		.src_qp = cqe->source & SHM_ID_MASK,
 		.wc_flags = cqe->wc_flags,
+		.sl = cqe->source >> 24,
 	};
-	if (cqe->place != CQE_DELIVERED &&
-	    unlikely(!umbra_cq_deliver(cq, qp, cqe, cq->reader.head))) {
-		wc->status = IBV_WC_LOC_PROT_ERR;
-		umbra_log(UMBRA_LOG_WARN, "QP %#x: a receive's entry in shared memory is damaged",
-			  qp->qpn);
-	}
-	shadow_retire(shadow, cqe->pos);
+	if (unlikely(status))
+		explain_receive(cq->ctx->node, cqe, &entry, wc);
 	return true;
+}
+
+static __attribute__((noinline)) void follow_marker(struct umbra_cq *cq, uint32_t qpn,
+						    uint32_t srq_id, uint32_t source)
+{
+	struct umbra_srq *srq = umbra_find_srq(cq->ctx, srq_id);
+	struct umbra_qp *qp = umbra_find_qp(cq->ctx, qpn);
+
+	if (srq)
+		umbra_srq_reclaim(srq, recv_taken_by(qpn, source));
+	if (qp)
+		umbra_flush_start(cq, qp);
 }
 
 /* Returns false for an entry that makes no work completion: a marker, or a stale one. */
 static bool consume(struct umbra_cq *cq, const struct cqe *cqe, struct ibv_wc *wc)
 {
-	struct umbra_qp *qp = umbra_find_qp(cq->ctx, cqe->qpn);
-
-	if (unlikely(!qp))
-		return false;
 	/* It reports an invalidation, and so that nothing touches that memory any more. */
 	if (unlikely(cqe->wc_flags & IBV_WC_WITH_INV))
 		lane_quiesce(cq->ctx->node, cq->ctx->node->id);
-	switch (cqe->kind) {
-	case CQE_SEND:
-		return qp->sq.cq == cq && complete_send(qp, cqe, wc);
-	case CQE_RECV:
-	case CQE_RECV_WRITE:
-		return qp->rq.cq == cq && complete_recv(cq, qp, cqe, wc);
-	case CQE_FLUSH:
-		umbra_flush_start(cq, qp);
-		return false;
-	default:
-		return false;
-	}
+	if (cqe->kind == CQE_SEND)
+		return complete_send(cq, cqe, wc);
+	if (likely(cqe->kind != CQE_FLUSH))
+		return complete_recv(cq, cqe, wc);
+	follow_marker(cq, cqe->qpn, cqe->srq, cqe->source);
+	return false;
 }
 
-static bool poll_one(struct umbra_cq *cq, struct ibv_wc *wc)
+static always_inline bool next_completion(struct umbra_cq *cq, struct ibv_wc *wc, uint64_t *time)
 {
 	for (;;) {
 		struct shm_cqe *slot;
 		struct cqe cqe;
 		bool produced;
 
-		if (umbra_flush_pending(cq) && umbra_flush_next(cq, wc))
+		if (umbra_flush_pending(cq) && umbra_flush_next(cq, wc)) {
+			if (time)
+				*time = umbra_now();
 			return true;
+		}
 		slot = cq_reader_peek(&cq->reader);
 		if (!slot)
 			return false;
 		cqe = slot->body;
 		atomic_signal_fence(
 			memory_order_seq_cst); /* the copy is checked, not a second fetch */
+		if (time)
+			memcpy(time, &cqe.data[CQE_TIME_OFFSET], sizeof(*time));
 		produced = consume(cq, &cqe, wc);
 		cq_reader_pop(&cq->reader, cqe.kind);
 		if (likely(produced))
 			return true;
 	}
+}
+
+bool umbra_cq_next(struct umbra_cq *cq, struct ibv_wc *wc, uint64_t *time)
+{
+	return next_completion(cq, wc, time);
+}
+
+static __attribute__((noinline)) int take_backlog(struct backlog *backlog, int num_entries,
+						  struct ibv_wc *wc, uint64_t *time)
+{
+	int count = 0;
+
+	for (; count < num_entries && backlog->first < backlog->end; backlog->first++) {
+		wc[count++] = backlog->entries[backlog->first].wc;
+		if (time)
+			*time = backlog->entries[backlog->first].time;
+	}
+	if (backlog->first == backlog->end) {
+		free(backlog->entries);
+		*backlog = (struct backlog){ 0 };
+	}
+	return count;
 }
 
 static void note_empty_poll(struct umbra_cq *cq)
@@ -111,18 +166,18 @@ static void note_empty_poll(struct umbra_cq *cq)
 	store_relaxed(&cq->empty_polls, polls);
 }
 
-int umbra_poll_cq(struct ibv_cq *ibcq, int num_entries, struct ibv_wc *wc)
+static always_inline int poll_cq(struct umbra_cq *cq, int num_entries, struct ibv_wc *wc,
+				 uint64_t *time)
 {
-	struct umbra_cq *cq = to_umbra_cq(ibcq);
 	int count = 0;
 
-	if (umbra_is_inherited(cq->ctx))
-		return -umbra_refuse_inherited("ibv_poll_cq");
 	if (unlikely(load_relaxed(&cq->ctx->num_waiting)))
 		umbra_retry_waiting(cq->ctx);
 
 	spin_lock(&cq->lock);
-	while (count < num_entries && poll_one(cq, &wc[count]))
+	if (unlikely(cq->backlog.entries))
+		count = take_backlog(&cq->backlog, num_entries, wc, time);
+	while (count < num_entries && next_completion(cq, &wc[count], time))
 		count++;
 	cq_reader_commit(&cq->reader);
 	spin_unlock(&cq->lock);
@@ -132,4 +187,18 @@ int umbra_poll_cq(struct ibv_cq *ibcq, int num_entries, struct ibv_wc *wc)
 	else
 		note_empty_poll(cq);
 	return count;
+}
+
+int umbra_cq_poll(struct umbra_cq *cq, int num_entries, struct ibv_wc *wc, uint64_t *time)
+{
+	return poll_cq(cq, num_entries, wc, time);
+}
+
+int umbra_poll_cq(struct ibv_cq *ibcq, int num_entries, struct ibv_wc *wc)
+{
+	struct umbra_cq *cq = to_umbra_cq(ibcq);
+
+	if (umbra_is_inherited(cq->ctx))
+		return -umbra_refuse_inherited("ibv_poll_cq");
+	return poll_cq(cq, num_entries, wc, NULL);
 }

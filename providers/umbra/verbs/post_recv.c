@@ -85,6 +85,12 @@ int umbra_post_recv(struct ibv_qp *ibqp, struct ibv_recv_wr *wr, struct ibv_recv
 		err = umbra_refuse_inherited(VERB);
 	else if (unlikely(qp_state(qp->shm->state) == IBV_QPS_RESET))
 		err = umbra_refuse_state(qp, VERB, IBV_QPS_INIT);
+	else if (qp->owns_srq)
+		err = umbra_srq_post(qp->srq, VERB, &wr);
+	else if (unlikely(qp->srq || !qp->rq.cq))
+		err = umbra_refuse(EINVAL,
+				   VERB ": QP %#x takes its receives from an SRQ, or has none",
+				   qp->qpn);
 	else
 		err = post_to_ring(qp, &wr);
 

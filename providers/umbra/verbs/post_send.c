@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "device/names.h"
+#include "verbs/ah.h"
 #include "verbs/post.h"
 #include "verbs/verbs.h"
 
@@ -92,8 +93,10 @@ int umbra_batch_commit(struct send_batch *batch, uint32_t count)
 
 	if (umbra_is_inherited(qp->ctx))
 		return err;
-	shadow_publish(&qp->sq.shadow, batch->first + count);
-	store_before_rmw(&qp->shm->sq.posted, batch->first + count);
+	if (likely(count)) {
+		shadow_publish(&qp->sq.shadow, batch->first + count);
+		store_before_rmw(&qp->shm->sq.posted, batch->first + count);
+	}
 	spin_unlock(&qp->sq.lock);
 	if (unlikely(!count))
 		return err;
@@ -121,9 +124,8 @@ static int set_operands(struct send_wqe *wqe, const struct ibv_send_wr *wr,
 	} else if (unlikely(wr->opcode == IBV_WR_BIND_MW)) {
 		return umbra_set_bind(wqe, wr->bind_mw.mw, IBV_MW_TYPE_2, wr->bind_mw.rkey,
 				      &wr->bind_mw.bind_info);
-	} else if (unlikely(wr->opcode == WR_REGISTER_LIST)) {
-		return umbra_refuse(EINVAL, VERB ": opcode %u is for umbradv_post_reg_mr()",
-				    wr->opcode);
+	} else if (unlikely(wr->opcode == WR_REGISTER_LIST || op->class == OP_FLUSH)) {
+		return umbra_refuse(EINVAL, VERB ": %s has a call of its own", op->name);
 	}
 	return 0;
 }
@@ -135,8 +137,13 @@ static bool add_request(struct send_batch *batch, const struct ibv_send_wr *wr)
 	if (!umbra_batch_add(batch, wr->opcode, wr->wr_id, wr->send_flags))
 		return false;
 	batch->err = set_operands(batch->wqe, wr, op);
-	if (unlikely(op->class == OP_LOCAL))
+	if (unlikely(op->class == OP_LOCAL || batch->err))
 		return !batch->err;
+	if (to_ibv_qp(batch->qp)->qp_type == IBV_QPT_UD)
+		batch->err = umbra_set_destination(batch->qp, batch->wqe, wr->wr.ud.ah,
+						   wr->wr.ud.remote_qpn, wr->wr.ud.remote_qkey);
+	else if (to_ibv_qp(batch->qp)->qp_type == IBV_QPT_XRC_SEND)
+		batch->wqe->srqn = wr->qp_type.xrc.remote_srqn;
 
 	if (!(wr->send_flags & IBV_SEND_INLINE) || (size_t)wr->num_sge > batch->qp->sq.max_sge)
 		umbra_batch_set_sges(batch, wr->sg_list, wr->num_sge);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Creating, resetting and destroying queue pairs. */
+/* Creating, opening and destroying queue pairs. */
 #include "verbs/qp.h"
 
 #include <errno.h>
@@ -7,47 +7,157 @@
 #include "device/lane.h"
 #include "device/names.h"
 #include "device/peer.h"
-#include "verbs/flush.h"
 #include "verbs/verbs.h"
+#include "verbs/xrcd.h"
 
-static struct umbra_qp *_Atomic *table_entry(struct umbra_context *ctx, uint32_t qpn)
+#define VERB "ibv_create_qp"
+
+#define KNOWN_ATTRS                                                                    \
+	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS | \
+	 IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+#define OPEN_ATTRS (IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE)
+
+static bool sends(enum ibv_qp_type type)
 {
-	uint32_t slot = shm_slot_of(qpn, ctx->node->seed);
-	struct umbra_qp *_Atomic *chunk;
+	return type != IBV_QPT_XRC_RECV;
+}
 
-	pthread_mutex_lock(&ctx->lock);
-	chunk = ctx->qps[slot / SHM_CHUNK_ENTRIES];
-	if (!chunk) {
-		chunk = calloc(SHM_CHUNK_ENTRIES, sizeof(*chunk));
-		ctx->qps[slot / SHM_CHUNK_ENTRIES] = chunk;
+static bool receives(enum ibv_qp_type type)
+{
+	return type != IBV_QPT_XRC_SEND && type != IBV_QPT_XRC_RECV;
+}
+
+static int check_srq(struct ibv_context *context, struct ibv_srq *ibsrq)
+{
+	if (ibsrq->context != context || to_umbra_srq(ibsrq)->cq)
+		return umbra_refuse(EINVAL,
+				    VERB ": the SRQ belongs to another context, or is for XRC");
+	return umbra_check_handle(VERB, "SRQ", ibsrq->handle, to_umbra_srq(ibsrq)->view.id, EINVAL);
+}
+
+/* Sets errno when it returns false. */
+static bool attrs_are_valid(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
+{
+	enum ibv_qp_type type = attr->qp_type;
+	uint32_t mask = attr->comp_mask;
+
+	if (sends(type) && !opcode_suits(opcode_info(IBV_WR_SEND), type))
+		return !umbra_refuse(EOPNOTSUPP, VERB ": the device has no QPs of type %s (%u)",
+				     qp_type_name(type), type);
+	if (mask & ~KNOWN_ATTRS || (mask & IBV_QP_INIT_ATTR_CREATE_FLAGS && attr->create_flags))
+		return !umbra_refuse(
+			EOPNOTSUPP,
+			VERB ": the device has no create_flags, TSO or RSS: comp_mask is %#x",
+			mask);
+	if (!sends(type))
+		return !umbra_check_xrcd(VERB, context,
+					 mask & IBV_QP_INIT_ATTR_XRCD ? attr->xrcd : NULL);
+	if (mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS &&
+	    umbra_check_send_ops(type, attr->send_ops_flags))
+		return false;
+	if (umbra_check_pd(VERB, context, mask & IBV_QP_INIT_ATTR_PD ? attr->pd : NULL) ||
+	    umbra_check_cq(VERB, context, attr->send_cq, "send_cq"))
+		return false;
+	return !receives(type) || (!umbra_check_cq(VERB, context, attr->recv_cq, "recv_cq") &&
+				   (!attr->srq || !check_srq(context, attr->srq)));
+}
+
+static struct umbra_qp *new_qp(struct ibv_context *context, enum ibv_qp_type type, void *qp_context)
+{
+	struct umbra_qp *qp = calloc(1, sizeof(*qp));
+	struct ibv_qp *ibqp;
+
+	if (!qp)
+		return NULL;
+	qp->ctx = to_umbra_context(context);
+	qp->sq.qp = qp;
+	qp->rq.qp = qp;
+	pthread_mutex_init(&qp->lock, NULL);
+
+	ibqp = to_ibv_qp(qp);
+	ibqp->context = context;
+	ibqp->qp_context = qp_context;
+	ibqp->qp_type = type;
+	pthread_mutex_init(&ibqp->mutex, NULL);
+	pthread_cond_init(&ibqp->cond, NULL);
+	return qp;
+}
+
+static void free_qp(struct umbra_qp *qp)
+{
+	int err = errno;
+
+	if (qp->owns_srq)
+		umbra_srq_free(qp->srq);
+	shadow_cleanup(&qp->sq.shadow);
+	shadow_cleanup(&qp->rq.shadow);
+	free(qp);
+	errno = err;
+}
+
+static int destroy_shared(struct umbra_qp *qp, struct cmd_destroyed *events)
+{
+	return umbra_destroy_object(qp->ctx, "ibv_destroy_qp", qp->hold ? SHM_HOLD : SHM_QP,
+				    qp->hold ? qp->hold : qp->qpn, NULL, events);
+}
+
+/* Has the daemon create or open the shared part. */
+static int get_shared(struct umbra_qp *qp, const char *verb, uint32_t op, const void *cmd,
+		      size_t len)
+{
+	struct cmd_id reply;
+	struct umbra_call call = {
+		.op = op, .in = cmd, .in_len = len, .out = &reply, .out_len = sizeof(reply)
+	};
+	int err = umbra_command(qp->ctx, verb, &call);
+
+	if (err)
+		return err;
+	qp->qpn = reply.id;
+	qp->hold = reply.hold;
+	qp->shm = node_object(qp->ctx->node, SHM_QP, qp->qpn);
+	if (!qp->shm) {
+		destroy_shared(qp, NULL);
+		return umbra_refuse(ENOMEM, "%s: cannot map shared memory", verb);
 	}
-	pthread_mutex_unlock(&ctx->lock);
-	return chunk ? &chunk[slot % SHM_CHUNK_ENTRIES] : NULL;
+	to_ibv_qp(qp)->handle = qp->qpn;
+	to_ibv_qp(qp)->qp_num = qp->qpn;
+	to_ibv_qp(qp)->state = qp_state(qp->shm->state);
+	return 0;
 }
 
-static int check_cq(struct ibv_context *context, struct ibv_cq *cq, const char *name)
+static bool map_wq(struct umbra_wq *wq, struct shm_wq *shm, uint32_t max_wr, uint32_t size,
+		   uint32_t stride)
 {
-	if (!cq || cq->context != context)
-		return umbra_refuse(EINVAL, "ibv_create_qp: %s %s", name,
-				    cq ? "belongs to another context" : "is NULL");
-	return umbra_check_handle("ibv_create_qp", "CQ", cq->handle, to_umbra_cq(cq)->target.id,
-				  EINVAL);
+	wq->lock.follows = umbra_pd_is_single_threaded(wq->qp->pd);
+	return !shadow_init(&wq->shadow, max_wr, WQ_FIRST_POS) &&
+	       (!max_wr ||
+		(wq_open(wq->qp->ctx->node, shm, stride, &wq->ring) && wq->ring.mask == size - 1));
 }
 
-static int init_wq(struct umbra_qp *qp, struct umbra_wq *wq, struct shm_wq *shm, uint32_t max_wr,
-		   uint32_t size, uint32_t stride)
+/* The entries have room for more than was asked, as an adapter's do, and the caller is told. */
+static bool map_queues(struct umbra_qp *qp, struct ibv_qp_cap *cap)
 {
-	if (shadow_init(&wq->shadow, max_wr, WQ_FIRST_POS))
-		return ENOMEM;
-	wq->qp = qp;
-	return !max_wr || (wq_open(qp->ctx->node, shm, stride, &wq->ring) &&
-			   wq->ring.mask == size - 1) ?
-		       0 :
-		       ENOMEM;
+	uint32_t stride = send_wqe_stride(cap->max_send_sge, cap->max_inline_data);
+	uint32_t recv_wr = qp->srq ? 0 : cap->max_recv_wr;
+
+	qp->sq.max_sge = max_u64(cap->max_send_sge, 1);
+	qp->rq.max_sge = max_u64(cap->max_recv_sge, 1);
+	qp->max_inline = min_u64(stride - sizeof(struct send_wqe), UMBRA_MAX_INLINE);
+	cap->max_send_sge = qp->sq.max_sge;
+	cap->max_inline_data = qp->max_inline;
+	if (cap->max_recv_wr)
+		cap->max_recv_sge = qp->rq.max_sge;
+	return map_wq(&qp->sq, &qp->shm->send_wq, cap->max_send_wr, send_wq_size(cap->max_send_wr),
+		      stride) &&
+	       map_wq(&qp->rq, &qp->shm->recv_wq, recv_wr, recv_wq_size(recv_wr),
+		      recv_wqe_stride(qp->rq.max_sge));
 }
 
 static void join_cq(struct umbra_wq *wq, struct ibv_cq *cq)
 {
+	if (!cq)
+		return;
 	wq->cq = to_umbra_cq(cq);
 	spin_lock_visit(&wq->cq->lock);
 	LIST_INSERT_HEAD(&wq->cq->queues, wq, cq_link);
@@ -56,177 +166,183 @@ static void join_cq(struct umbra_wq *wq, struct ibv_cq *cq)
 
 static void leave_cq(struct umbra_wq *wq)
 {
+	if (!wq->cq)
+		return;
 	spin_lock_visit(&wq->cq->lock);
 	LIST_REMOVE(wq, cq_link);
 	spin_unlock(&wq->cq->lock);
 }
 
-/* The entries have room for more than was asked, as an adapter's do, and the caller is told. */
-static int map_queues(struct umbra_qp *qp, struct ibv_qp_cap *cap)
+/* Many senders draw on a UD QP's receives, so they are a pool as an SRQ's are. */
+static int choose_receives(struct umbra_qp *qp, const struct ibv_qp_init_attr_ex *attr)
 {
-	uint32_t stride = send_wqe_stride(cap->max_send_sge, cap->max_inline_data);
+	struct cmd_create_srq cmd = { .entries = attr->cap.max_recv_wr,
+				      .sges = attr->cap.max_recv_sge };
+	struct ibv_qp *ibqp = to_ibv_qp(qp);
 
-	qp->shm = node_object(qp->ctx->node, SHM_QP, qp->qpn);
-	if (!qp->shm ||
-	    init_wq(qp, &qp->sq, &qp->shm->send_wq, cap->max_send_wr,
-		    send_wq_size(cap->max_send_wr), stride) ||
-	    init_wq(qp, &qp->rq, &qp->shm->recv_wq, cap->max_recv_wr,
-		    recv_wq_size(cap->max_recv_wr), recv_wqe_stride(cap->max_recv_sge)))
-		return ENOMEM;
-	qp->sq.max_sge = max_u64(cap->max_send_sge, 1);
-	qp->rq.max_sge = max_u64(cap->max_recv_sge, 1);
-	qp->max_inline = min_u64(stride - sizeof(struct send_wqe), UMBRA_MAX_INLINE);
-	cap->max_send_sge = qp->sq.max_sge;
-	cap->max_recv_sge = qp->rq.max_sge;
-	cap->max_inline_data = qp->max_inline;
-	qp->attr.cap = *cap;
+	if (receives(attr->qp_type)) {
+		ibqp->recv_cq = attr->recv_cq;
+		ibqp->srq = attr->srq;
+	}
+	if (!ibqp->recv_cq || ibqp->srq) {
+		qp->attr.cap.max_recv_wr = 0;
+		qp->attr.cap.max_recv_sge = 0;
+		qp->srq = ibqp->srq ? to_umbra_srq(ibqp->srq) : NULL;
+	} else if (attr->qp_type == IBV_QPT_UD) {
+		qp->srq = umbra_srq_new(VERB, qp->pd, &cmd, false);
+		if (!qp->srq)
+			return errno;
+		qp->owns_srq = true;
+	}
 	return 0;
 }
 
-static void fill_public(struct umbra_qp *qp, const struct ibv_qp_init_attr *attr)
+static int create_with_queues(struct umbra_qp *qp, const struct ibv_qp_init_attr_ex *attr)
 {
+	struct ibv_qp_cap *cap = &qp->attr.cap;
 	struct ibv_qp *ibqp = to_ibv_qp(qp);
+	struct cmd_create_qp cmd;
+	void *_Atomic *place;
+	int err;
 
-	ibqp->context = &qp->ctx->verbs.context;
-	ibqp->qp_context = attr->qp_context;
-	ibqp->pd = &qp->pd->ibv;
+	qp->pd = to_umbra_pd(attr->pd);
+	qp->forced_flags = attr->sq_sig_all ? IBV_SEND_SIGNALED : 0;
+	*cap = attr->cap;
+	ibqp->pd = attr->pd;
 	ibqp->send_cq = attr->send_cq;
-	ibqp->recv_cq = attr->recv_cq;
-	ibqp->handle = qp->qpn;
-	ibqp->qp_num = qp->qpn;
-	ibqp->state = IBV_QPS_RESET;
-	ibqp->qp_type = attr->qp_type;
-	pthread_mutex_init(&ibqp->mutex, NULL);
-	pthread_cond_init(&ibqp->cond, NULL);
+	err = choose_receives(qp, attr);
+	if (err)
+		return err;
+
+	cmd = (struct cmd_create_qp){
+		.cookie = (uintptr_t)ibqp,
+		.type = attr->qp_type,
+		.pd = qp->pd->id,
+		.send_cq = ibqp->send_cq->handle,
+		.recv_cq = ibqp->recv_cq ? ibqp->recv_cq->handle : 0,
+		.send_wr = cap->max_send_wr,
+		.recv_wr = cap->max_recv_wr,
+		.send_sge = cap->max_send_sge,
+		.recv_sge = cap->max_recv_sge,
+		.inline_data = cap->max_inline_data,
+		.srq = qp->srq ? qp->srq->view.id : 0,
+	};
+	err = get_shared(qp, VERB, CMD_CREATE_QP, &cmd, sizeof(cmd));
+	if (err)
+		return err;
+	place = id_table_place(&qp->ctx->qps, qp->ctx->node, qp->qpn);
+	if (!place || !map_queues(qp, cap)) {
+		destroy_shared(qp, NULL);
+		return umbra_refuse(ENOMEM, VERB ": out of memory for its queues");
+	}
+
+	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+		umbra_qp_extend(qp);
+	if (qp->srq)
+		qp->srq->users++;
+	umbra_pd_get(qp->pd);
+	join_cq(&qp->sq, ibqp->send_cq);
+	join_cq(&qp->rq, ibqp->recv_cq);
+	*place = qp;
+	return 0;
 }
 
-static int create_shared(struct umbra_qp *qp, const struct ibv_qp_init_attr *attr)
+static int create_xrc_target(struct umbra_qp *qp, struct ibv_xrcd *xrcd)
 {
 	struct cmd_create_qp cmd = {
 		.cookie = (uintptr_t)to_ibv_qp(qp),
-		.type = attr->qp_type,
-		.pd = qp->pd->ibv.handle,
-		.send_cq = attr->send_cq->handle,
-		.recv_cq = attr->recv_cq->handle,
-		.send_wr = attr->cap.max_send_wr,
-		.recv_wr = attr->cap.max_recv_wr,
-		.send_sge = attr->cap.max_send_sge,
-		.recv_sge = attr->cap.max_recv_sge,
-		.inline_data = attr->cap.max_inline_data,
+		.type = IBV_QPT_XRC_RECV,
+		.xrcd_hold = to_umbra_xrcd(xrcd)->hold,
 	};
 
-	return umbra_create_object(qp->ctx, "ibv_create_qp", CMD_CREATE_QP, &cmd, sizeof(cmd),
-				   &qp->qpn);
+	return get_shared(qp, VERB, CMD_CREATE_QP, &cmd, sizeof(cmd));
 }
 
-static void free_qp(struct umbra_qp *qp)
+struct ibv_qp *umbra_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
-	shadow_cleanup(&qp->sq.shadow);
-	shadow_cleanup(&qp->rq.shadow);
-	free(qp);
+	struct umbra_qp *qp;
+
+	if (!attrs_are_valid(context, attr))
+		return NULL;
+	qp = new_qp(context, attr->qp_type, attr->qp_context);
+	if (!qp)
+		return NULL;
+	if (sends(attr->qp_type) ? create_with_queues(qp, attr) :
+				   create_xrc_target(qp, attr->xrcd)) {
+		free_qp(qp);
+		return NULL;
+	}
+	attr->cap = qp->attr.cap;
+	umbra_log(UMBRA_LOG_INFO, "created %s QP %#x", qp_type_name(attr->qp_type), qp->qpn);
+	return to_ibv_qp(qp);
 }
 
 struct ibv_qp *umbra_create_qp(struct ibv_pd *ibpd, struct ibv_qp_init_attr *attr)
 {
-	struct umbra_qp *_Atomic *entry;
-	struct umbra_qp *qp;
-	int err;
+	struct ibv_qp_init_attr_ex ex = {
+		.qp_context = attr->qp_context,
+		.send_cq = attr->send_cq,
+		.recv_cq = attr->recv_cq,
+		.srq = attr->srq,
+		.cap = attr->cap,
+		.qp_type = attr->qp_type,
+		.sq_sig_all = attr->sq_sig_all,
+		.comp_mask = IBV_QP_INIT_ATTR_PD,
+		.pd = ibpd,
+	};
+	struct ibv_qp *qp = umbra_create_qp_ex(ibpd->context, &ex);
 
-	if (check_cq(ibpd->context, attr->send_cq, "send_cq") ||
-	    check_cq(ibpd->context, attr->recv_cq, "recv_cq"))
+	attr->cap = ex.cap;
+	return qp;
+}
+
+struct ibv_qp *umbra_open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr)
+{
+	struct cmd_open_qp cmd = { .qpn = attr->qp_num };
+	struct umbra_qp *qp;
+
+	if ((attr->comp_mask & ~IBV_QP_OPEN_ATTR_CONTEXT) != OPEN_ATTRS ||
+	    attr->qp_type != IBV_QPT_XRC_RECV) {
+		umbra_refuse(EINVAL,
+			     "ibv_open_qp: it needs a number, a domain and the type XRC_RECV");
 		return NULL;
-	qp = calloc(1, sizeof(*qp));
+	}
+	if (umbra_check_xrcd("ibv_open_qp", context, attr->xrcd))
+		return NULL;
+	qp = new_qp(context, attr->qp_type,
+		    attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL);
 	if (!qp)
 		return NULL;
-	qp->ctx = to_umbra_context(ibpd->context);
-	qp->pd = to_umbra_pd(ibpd);
-	qp->forced_flags = attr->sq_sig_all ? IBV_SEND_SIGNALED : 0;
-	pthread_mutex_init(&qp->lock, NULL);
 
-	err = create_shared(qp, attr);
-	if (err)
-		goto free_qp;
-	entry = table_entry(qp->ctx, qp->qpn);
-	if (!entry || map_queues(qp, &attr->cap)) {
-		err = umbra_refuse(ENOMEM, "ibv_create_qp: out of memory for its queues");
-		goto destroy;
+	cmd.cookie = (uintptr_t)to_ibv_qp(qp);
+	cmd.xrcd_hold = to_umbra_xrcd(attr->xrcd)->hold;
+	if (get_shared(qp, "ibv_open_qp", CMD_OPEN_QP, &cmd, sizeof(cmd))) {
+		free_qp(qp);
+		return NULL;
 	}
-
-	fill_public(qp, attr);
-	umbra_pd_get(qp->pd);
-	join_cq(&qp->sq, attr->send_cq);
-	join_cq(&qp->rq, attr->recv_cq);
-	*entry = qp;
-	umbra_log(UMBRA_LOG_INFO, "created %s QP %#x", qp_type_name(attr->qp_type), qp->qpn);
 	return to_ibv_qp(qp);
-
-destroy:
-	umbra_destroy_object(qp->ctx, "ibv_create_qp", SHM_QP, qp->qpn, NULL, NULL);
-free_qp:
-	free_qp(qp);
-	errno = err;
-	return NULL;
 }
 
-/* Its holder is a thread of ours or the daemon, and lets go on seeing the new state. */
-static void seize_send_queue(struct umbra_qp *qp)
-{
-	struct node *node = qp->ctx->node;
-	unsigned int rounds = 0;
-	uint32_t holder = 0;
-
-	while (!atomic_compare_exchange_strong(&qp->shm->sq.owner, &holder, node->id)) {
-		if (holder == node->id) {
-			holder = 0;
-			sys_backoff(&rounds);
-		} else if (holder) {
-			/* Once the daemon has answered, or cannot, its turn is over. */
-			lane_is_stopped(node, node->lanes[0].shm);
-		}
-	}
-}
-
-static void reset_wq(struct umbra_wq *wq)
-{
-	spin_lock_visit(&wq->cq->lock);
-	umbra_cq_purge(wq->cq, wq->qp->qpn);
-	umbra_flush_cancel(wq);
-	shadow_reset(&wq->shadow, WQ_FIRST_POS);
-	spin_unlock(&wq->cq->lock);
-}
-
-void umbra_qp_reset(struct umbra_qp *qp)
-{
-	struct node *node = qp->ctx->node;
-	uint32_t epoch = qp_epoch(qp->shm->state) + 1;
-
-	spin_lock_visit(&qp->sq.lock);
-	spin_lock_visit(&qp->rq.lock);
-	qp->shm->state = qp_word(qp->qpn, epoch, IBV_QPS_RESET);
-	umbra_qp_stop_waiting(qp);
-	seize_send_queue(qp);
-	lane_quiesce(node, node->id);
-
-	reset_wq(&qp->sq);
-	reset_wq(&qp->rq);
-	qp_clear_queues(qp->shm, epoch);
-	qp->shm->sq.owner = 0;
-	spin_unlock(&qp->rq.lock);
-	spin_unlock(&qp->sq.lock);
-}
-
-static void destroy_shared(struct umbra_qp *qp)
+static void dismantle(struct umbra_qp *qp)
 {
 	struct ibv_qp *ibqp = to_ibv_qp(qp);
 	struct cmd_destroyed events = { 0 };
+	struct node *node = qp->ctx->node;
 
-	umbra_qp_reset(qp);
-	*table_entry(qp->ctx, qp->qpn) = NULL;
-	leave_cq(&qp->sq);
-	leave_cq(&qp->rq);
-	umbra_destroy_object(qp->ctx, "ibv_destroy_qp", SHM_QP, qp->qpn, NULL, &events);
-	umbra_pd_put(qp->pd);
-	peer_close_dead(qp->ctx->node);
+	if (qp->hold) {
+		destroy_shared(qp, &events);
+		lane_quiesce(node, 0);
+	} else {
+		umbra_qp_reset(qp);
+		*id_table_place(&qp->ctx->qps, node, qp->qpn) = NULL;
+		leave_cq(&qp->sq);
+		leave_cq(&qp->rq);
+		destroy_shared(qp, &events);
+		umbra_pd_put(qp->pd);
+		if (qp->srq)
+			qp->srq->users--;
+	}
+	peer_close_dead(node);
 	umbra_log(UMBRA_LOG_INFO, "destroyed QP %#x", qp->qpn);
 	umbra_await_acks(&ibqp->mutex, &ibqp->cond, &ibqp->events_completed, events.async_events);
 }
@@ -238,8 +354,14 @@ int umbra_destroy_qp(struct ibv_qp *ibqp)
 
 	if (err)
 		return err;
-	if (!umbra_is_inherited(qp->ctx))
-		destroy_shared(qp);
+	if (!umbra_is_inherited(qp->ctx)) {
+		if (umbra_qp_is_attached(qp))
+			return umbra_refuse(
+				EBUSY,
+				"ibv_destroy_qp: QP %#x is still attached to a multicast group",
+				qp->qpn);
+		dismantle(qp);
+	}
 	free_qp(qp);
 	return 0;
 }

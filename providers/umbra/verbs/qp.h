@@ -5,7 +5,7 @@
 #include "device/express.h"
 #include "verbs/cq.h"
 #include "verbs/pd.h"
-#include "verbs/shadow.h"
+#include "verbs/srq.h"
 
 /* A send or a receive queue: the shared ring, and its shadow. */
 struct umbra_wq {
@@ -40,8 +40,13 @@ struct umbra_qp {
 	struct umbra_pd *pd;
 	struct shm_qp *shm;
 	uint32_t qpn;
+	uint32_t hold; /* on an XRC target, which has no PD and no queues */
+	struct umbra_srq *srq; /* where its receives are, if not in rq */
+	bool owns_srq;
+	atomic_bool has_joined; /* a multicast group, at some time */
 	uint32_t max_inline;
 	uint8_t forced_flags; /* added to every send's */
+	struct send_batch batch; /* of ibv_wr_start() */
 	struct route route;
 	struct umbra_wq sq;
 	struct umbra_wq rq;
@@ -67,15 +72,26 @@ static inline struct ibv_qp *to_ibv_qp(struct umbra_qp *qp)
 /* The result lives while the caller holds the lock of one of its CQs. */
 static inline struct umbra_qp *umbra_find_qp(struct umbra_context *ctx, uint32_t qpn)
 {
-	uint32_t slot = shm_slot_of(qpn, ctx->node->seed);
-	struct umbra_qp *_Atomic *chunk = load_acquire(&ctx->qps[slot / SHM_CHUNK_ENTRIES]);
-	struct umbra_qp *qp = chunk ? load_acquire(&chunk[slot % SHM_CHUNK_ENTRIES]) : NULL;
+	struct umbra_qp *qp = id_table_find(&ctx->qps, ctx->node, qpn);
 
 	return qp && qp->qpn == qpn ? qp : NULL;
 }
 
 /* Empties the queues, drops their completions and leaves nothing at work on them. */
 void umbra_qp_reset(struct umbra_qp *qp);
+
+/* To ERR, and from SQE to RTS. @state is the QP's state word until now. */
+void umbra_qp_fail(struct umbra_qp *qp, uint64_t state);
+int umbra_qp_recover(struct umbra_qp *qp, uint64_t state);
+
+bool umbra_qp_is_attached(struct umbra_qp *qp);
+
+/* For the ibv_wr_*() calls. */
+int umbra_check_send_ops(enum ibv_qp_type type, uint64_t flags);
+void umbra_qp_extend(struct umbra_qp *qp);
+
+/* The attributes of @mask that a QP of its type heeds: XRC's halves each ignore the other's. */
+int umbra_qp_heeded_attrs(struct umbra_qp *qp, int mask);
 
 /* Checks a call to ibv_modify_qp() for a QP in state @from. */
 int umbra_qp_check_attrs(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int mask,

@@ -3,33 +3,59 @@
 #include <errno.h>
 
 #include "device/names.h"
-#include "verbs/address.h"
+#include "verbs/ah.h"
 #include "verbs/qp.h"
 
-#define QP_ACCESS                                                                    \
-	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | \
-	 IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND)
-
 #define PATH_OPTIONS (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE)
+#define PORT_ATTRS (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY)
+#define LIVE_OPTIONS \
+	(IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY | IBV_QP_MIN_RNR_TIMER | PATH_OPTIONS)
+#define RESPONDER_ATTRS (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
+#define REQUESTER_ATTRS (IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)
+#define CONNECTION_ATTRS (IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)
+#define RELIABLE_ATTRS (RESPONDER_ATTRS | REQUESTER_ATTRS | IBV_QP_TIMEOUT)
 
-/* For RC; the other types have only some of these attributes. RESET and ERR take none. */
+/* For all types together: see attrs_lacked(). RESET and ERR take none. */
 static const struct transition {
 	enum ibv_qp_state from, to;
 	int required, optional;
 } transitions[] = {
-	{ IBV_QPS_RESET, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, 0 },
-	{ IBV_QPS_INIT, IBV_QPS_INIT, 0, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS },
-	{ IBV_QPS_INIT, IBV_QPS_RTR,
-	  IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-		  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-	  IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX },
-	{ IBV_QPS_RTR, IBV_QPS_RTS,
-	  IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-		  IBV_QP_MAX_QP_RD_ATOMIC,
-	  IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER | PATH_OPTIONS },
-	{ IBV_QPS_RTS, IBV_QPS_RTS, 0,
-	  IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER | PATH_OPTIONS },
+	{ IBV_QPS_RESET, IBV_QPS_INIT, PORT_ATTRS, 0 },
+	{ IBV_QPS_INIT, IBV_QPS_INIT, 0, PORT_ATTRS },
+	{ IBV_QPS_INIT, IBV_QPS_RTR, CONNECTION_ATTRS | RESPONDER_ATTRS,
+	  IBV_QP_ALT_PATH | (PORT_ATTRS & ~IBV_QP_PORT) },
+	{ IBV_QPS_RTR, IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | REQUESTER_ATTRS,
+	  LIVE_OPTIONS },
+	{ IBV_QPS_RTS, IBV_QPS_RTS, 0, LIVE_OPTIONS },
+	{ IBV_QPS_RTS, IBV_QPS_SQD, 0, IBV_QP_EN_SQD_ASYNC_NOTIFY },
+	{ IBV_QPS_SQD, IBV_QPS_SQD, 0, PORT_ATTRS | IBV_QP_AV | RELIABLE_ATTRS | PATH_OPTIONS },
+	{ IBV_QPS_SQD, IBV_QPS_RTS, 0, LIVE_OPTIONS },
+	{ IBV_QPS_SQE, IBV_QPS_RTS, 0, IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY },
 };
+
+int umbra_qp_heeded_attrs(struct umbra_qp *qp, int mask)
+{
+	switch (to_ibv_qp(qp)->qp_type) {
+	case IBV_QPT_XRC_SEND:
+		return mask & ~RESPONDER_ATTRS;
+	case IBV_QPT_XRC_RECV:
+		return mask & ~REQUESTER_ATTRS;
+	default:
+		return mask;
+	}
+}
+
+static int attrs_lacked(struct umbra_qp *qp)
+{
+	switch (to_ibv_qp(qp)->qp_type) {
+	case IBV_QPT_UD:
+		return RELIABLE_ATTRS | CONNECTION_ATTRS | IBV_QP_ACCESS_FLAGS | PATH_OPTIONS;
+	case IBV_QPT_UC:
+		return RELIABLE_ATTRS | IBV_QP_QKEY;
+	default:
+		return IBV_QP_QKEY | ~umbra_qp_heeded_attrs(qp, ~0);
+	}
+}
 
 static const struct transition *find_transition(enum ibv_qp_state from, enum ibv_qp_state to)
 {
@@ -51,8 +77,8 @@ static int check_mask(struct umbra_qp *qp, int mask, enum ibv_qp_state from, enu
 	if (!rule)
 		return umbra_refuse(EINVAL, "ibv_modify_qp: QP %#x cannot go from %s to %s",
 				    qp->qpn, qp_state_name(from), qp_state_name(to));
-	missing = rule->required & ~mask;
-	extra = mask & ~(rule->required | rule->optional | IBV_QP_STATE);
+	missing = rule->required & ~attrs_lacked(qp) & ~mask;
+	extra = mask & (attrs_lacked(qp) | ~(rule->required | rule->optional | IBV_QP_STATE));
 	if (missing || extra)
 		return umbra_refuse(EINVAL, "ibv_modify_qp: QP %#x, from %s to %s, %s %s", qp->qpn,
 				    qp_state_name(from), qp_state_name(to),
@@ -110,9 +136,6 @@ int umbra_qp_check_attrs(struct umbra_qp *qp, const struct ibv_qp_attr *attr, in
 		return umbra_refuse(
 			EINVAL, "ibv_modify_qp: QP %#x is in %s, but cur_qp_state is %s", qp->qpn,
 			qp_state_name(from), qp_state_name(attr->cur_qp_state));
-	if (mask & IBV_QP_ACCESS_FLAGS && attr->qp_access_flags & ~QP_ACCESS)
-		return umbra_refuse(EINVAL, "ibv_modify_qp: QP %#x: qp_access_flags cannot have %s",
-				    qp->qpn, access_text(attr->qp_access_flags & ~QP_ACCESS).text);
 	if (mask & IBV_QP_AV)
 		return umbra_check_address(qp->ctx, "ibv_modify_qp", &attr->ah_attr);
 	return 0;

@@ -22,6 +22,7 @@ static const struct {
 } fields[] = {
 	FIELD(IBV_QP_ACCESS_FLAGS, qp_access_flags),
 	FIELD(IBV_QP_PKEY_INDEX, pkey_index),
+	FIELD(IBV_QP_QKEY, qkey),
 	FIELD(IBV_QP_PORT, port_num),
 	FIELD(IBV_QP_AV, ah_attr),
 	FIELD(IBV_QP_PATH_MTU, path_mtu),
@@ -40,6 +41,7 @@ static void share_attrs(struct umbra_qp *qp)
 	struct shm_qp *shm = qp->shm;
 
 	shm->access = attr->qp_access_flags;
+	shm->qkey = attr->qkey;
 	shm->dest_qpn = attr->dest_qp_num;
 	shm->mtu = attr->path_mtu;
 	shm->timeout = attr->timeout;
@@ -49,10 +51,29 @@ static void share_attrs(struct umbra_qp *qp)
 	shm->max_dest_rd_atomic = attr->max_dest_rd_atomic;
 }
 
+/* Another context that holds an XRC target may have set these. */
+static void refresh_attrs(struct umbra_qp *qp)
+{
+	struct ibv_qp_attr *attr = &qp->attr;
+	struct shm_qp *shm = qp->shm;
+
+	if (!qp->hold)
+		return;
+	attr->port_num = qp_state(shm->state) == IBV_QPS_RESET ? 0 : UMBRA_PORT;
+	attr->qp_access_flags = shm->access;
+	attr->dest_qp_num = shm->dest_qpn;
+	attr->path_mtu = shm->mtu;
+	attr->timeout = shm->timeout;
+	attr->min_rnr_timer = shm->min_rnr_timer;
+	attr->max_dest_rd_atomic = shm->max_dest_rd_atomic;
+	attr->ah_attr.grh.dgid = gid_load(&shm->dgid);
+}
+
 static void set_attrs(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int mask, uint64_t state)
 {
 	struct shm_qp *shm = qp->shm;
 
+	refresh_attrs(qp);
 	for (unsigned int i = 0; i < ARRAY_SIZE(fields); i++)
 		if (mask & fields[i].bit)
 			memcpy((char *)&qp->attr + fields[i].offset,
@@ -71,20 +92,6 @@ static void set_attrs(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int m
 		shm->sq.psn = attr->sq_psn & PSN_MASK;
 }
 
-static void move_to_error(struct umbra_qp *qp, uint64_t state)
-{
-	struct node *node = qp->ctx->node;
-	struct shm_lane *lane = lane_enter(node);
-
-	qp_enter_error(node, qp->shm, state);
-	lane_leave(lane);
-
-	lane_quiesce(node, node->id);
-	spin_lock_visit(&qp->rq.cq->lock);
-	umbra_cq_deliver_staged(qp->rq.cq);
-	spin_unlock(&qp->rq.cq->lock);
-}
-
 /* A peer that was ready first may have a request waiting for this QP. */
 static void prompt_peer(struct umbra_qp *qp)
 {
@@ -98,6 +105,26 @@ static void prompt_peer(struct umbra_qp *qp)
 		node->ops->notify(node, NOTICE_QP_WAITING, qp->attr.dest_qp_num, 0);
 }
 
+static void advance(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int mask, uint64_t state,
+		    enum ibv_qp_state to)
+{
+	enum ibv_qp_state from = qp_state(state);
+	bool notify = mask & IBV_QP_EN_SQD_ASYNC_NOTIFY && attr->en_sqd_async_notify;
+
+	if (from == IBV_QPS_RTS && to == IBV_QPS_SQD)
+		qp->shm->sq.draining = notify ? SQ_DRAINING_WITH_EVENT : SQ_DRAINING;
+	/* No request runs once it has drained, and the route was checked for the old address. */
+	if (from == IBV_QPS_SQD && mask & IBV_QP_AV)
+		qp->route.state = 0;
+
+	/* If this fails a peer has just put it in error, as it might have a moment later. */
+	atomic_compare_exchange_strong(&qp->shm->state, &state, qp_word_in(state, to));
+	if (to == IBV_QPS_RTR)
+		prompt_peer(qp);
+	if (from == IBV_QPS_SQD || to == IBV_QPS_SQD)
+		umbra_qp_run(qp);
+}
+
 static int modify(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	uint64_t state = qp->shm->state;
@@ -105,20 +132,28 @@ static int modify(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int mask)
 	enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : from;
 	int err = umbra_qp_check_attrs(qp, attr, mask, from, to);
 
+	if (!err && from == IBV_QPS_SQD && to != IBV_QPS_RESET && to != IBV_QPS_ERR &&
+	    qp->shm->sq.draining)
+		err = umbra_refuse(EINVAL,
+				   "ibv_modify_qp: the send queue of QP %#x has not drained yet",
+				   qp->qpn);
 	if (err)
 		return err;
+
 	if (to == IBV_QPS_RESET) {
 		umbra_qp_reset(qp);
 		qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
 		share_attrs(qp);
 	} else if (to == IBV_QPS_ERR) {
-		move_to_error(qp, state);
+		umbra_qp_fail(qp, state);
+	} else if (from == IBV_QPS_SQE) {
+		if (umbra_qp_recover(qp, state))
+			return umbra_refuse(ENOMEM,
+					    "ibv_modify_qp: out of memory for the flushed sends");
+		set_attrs(qp, attr, mask, state);
 	} else {
 		set_attrs(qp, attr, mask, state);
-		/* If this fails a peer has just put it in error, as it might have a moment later. */
-		atomic_compare_exchange_strong(&qp->shm->state, &state, qp_word_in(state, to));
-		if (to == IBV_QPS_RTR)
-			prompt_peer(qp);
+		advance(qp, attr, mask, state, to);
 	}
 	umbra_log(UMBRA_LOG_INFO, "QP %#x went from %s to %s", qp->qpn, qp_state_name(from),
 		  qp_state_name(to));
@@ -140,7 +175,7 @@ int umbra_modify_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int mask)
 	if (err)
 		return err;
 	pthread_mutex_lock(&qp->lock);
-	err = modify(qp, attr, mask);
+	err = modify(qp, attr, umbra_qp_heeded_attrs(qp, mask));
 	pthread_mutex_unlock(&qp->lock);
 	return err;
 }
@@ -154,9 +189,13 @@ int umbra_query_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int mask,
 	if (err)
 		return err;
 	pthread_mutex_lock(&qp->lock);
+	refresh_attrs(qp);
 	*attr = qp->attr;
 	attr->qp_state = qp_state(qp->shm->state);
 	attr->cur_qp_state = attr->qp_state;
+	attr->sq_draining = attr->qp_state == IBV_QPS_SQD && qp->shm->sq.draining;
+	if (ibqp->qp_type == IBV_QPT_UD)
+		attr->path_mtu = IBV_MTU_4096;
 	attr->sq_psn = qp->shm->sq.psn;
 	attr->rq_psn = responder_psn(qp->shm->responder);
 	pthread_mutex_unlock(&qp->lock);

@@ -27,7 +27,8 @@ static struct ibv_device_attr device_attr(struct umbra_context *ctx)
 		.max_qp_wr = UMBRA_MAX_WR,
 		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
 				    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW |
-				    IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS,
+				    IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS |
+				    IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_XRC,
 		.max_sge = UMBRA_MAX_SGE,
 		.max_sge_rd = UMBRA_MAX_SGE,
 		.max_cq = UMBRA_MAX_CQ,
@@ -39,6 +40,13 @@ static struct ibv_device_attr device_attr(struct umbra_context *ctx)
 		.max_res_rd_atom = UMBRA_MAX_RD_ATOMIC * UMBRA_MAX_QP,
 		.max_qp_init_rd_atom = UMBRA_MAX_RD_ATOMIC,
 		.atomic_cap = IBV_ATOMIC_HCA,
+		.max_mcast_grp = UMBRA_MAX_GROUPS,
+		.max_mcast_qp_attach = UMBRA_MAX_GROUP_QPS,
+		.max_total_mcast_qp_attach = UMBRA_MAX_GROUPS * UMBRA_MAX_GROUP_QPS,
+		.max_ah = UMBRA_MAX_AH,
+		.max_srq = UMBRA_MAX_SRQ,
+		.max_srq_wr = UMBRA_MAX_WR,
+		.max_srq_sge = UMBRA_MAX_SGE,
 		.max_pkeys = 1,
 		.local_ca_ack_delay = 15,
 		.phys_port_cnt = 1,
@@ -53,8 +61,15 @@ int umbra_query_device_ex(struct ibv_context *context,
 		.orig_attr = device_attr(to_umbra_context(context)),
 		.odp_caps = {
 			.general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
-			.per_transport_caps = { .rc_odp_caps = ODP_RELIABLE },
+			.per_transport_caps = {
+.rc_odp_caps = ODP_RELIABLE,
+.uc_odp_caps = ODP_DATAGRAM | IBV_ODP_SUPPORT_WRITE,
+.ud_odp_caps = ODP_DATAGRAM,
+},
 		},
+		.xrc_odp_caps = ODP_RELIABLE,
+		.completion_timestamp_mask = UINT64_MAX,
+		.hca_core_clock = NSEC_PER_SEC / 1000, /* in kHz: it counts nanoseconds */
 		.max_dm_size = UMBRA_MAX_DM_BYTES,
 		.phys_port_cnt_ex = 1,
 	};
@@ -88,5 +103,22 @@ int umbra_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
 		.flags = IBV_QPF_GRH_REQUIRED,
 	};
+	return 0;
+}
+
+int umbra_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
+{
+	if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK)
+		return umbra_refuse(EINVAL, "ibv_query_rt_values_ex: comp_mask %#x is unknown",
+				    values->comp_mask);
+	/* As adapters do, it gives the whole count in one field. */
+	if (values->comp_mask)
+		values->raw_clock = (struct timespec){ .tv_nsec = (long)umbra_now() };
+	return 0;
+}
+
+/* Only a write's last word is ordered after the rest, and that is less than this call asks. */
+int umbra_query_qp_data_in_order(struct ibv_qp *ibqp, enum ibv_wr_opcode opcode, uint32_t flags)
+{
 	return 0;
 }

@@ -10,6 +10,7 @@ int umbra_query_device_ex(struct ibv_context *context,
 			  const struct ibv_query_device_ex_input *input,
 			  struct ibv_device_attr_ex *attr, size_t attr_size);
 int umbra_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr);
+int umbra_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values);
 
 struct ibv_pd *umbra_alloc_pd(struct ibv_context *context);
 int umbra_dealloc_pd(struct ibv_pd *ibpd);
@@ -44,13 +45,34 @@ void umbra_unimport_dm(struct ibv_dm *ibdm);
 
 extern const struct dv_ops umbra_dv_ops;
 
+struct ibv_xrcd *umbra_open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr);
+int umbra_close_xrcd(struct ibv_xrcd *ibxrcd);
+
+struct ibv_srq *umbra_create_srq(struct ibv_pd *ibpd, struct ibv_srq_init_attr *attr);
+struct ibv_srq *umbra_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr);
+int umbra_modify_srq(struct ibv_srq *ibsrq, struct ibv_srq_attr *attr, int mask);
+int umbra_query_srq(struct ibv_srq *ibsrq, struct ibv_srq_attr *attr);
+int umbra_get_srq_num(struct ibv_srq *ibsrq, uint32_t *num);
+int umbra_destroy_srq(struct ibv_srq *ibsrq);
+int umbra_post_srq_recv(struct ibv_srq *ibsrq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+
+struct ibv_ah *umbra_create_ah(struct ibv_pd *ibpd, struct ibv_ah_attr *attr);
+int umbra_destroy_ah(struct ibv_ah *ibah);
+int umbra_attach_mcast(struct ibv_qp *ibqp, const union ibv_gid *gid, uint16_t lid);
+int umbra_detach_mcast(struct ibv_qp *ibqp, const union ibv_gid *gid, uint16_t lid);
+
 struct ibv_cq *umbra_create_cq(struct ibv_context *context, int cqe,
 			       struct ibv_comp_channel *channel, int comp_vector);
+struct ibv_cq_ex *umbra_create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
+int umbra_resize_cq(struct ibv_cq *ibcq, int cqe);
 int umbra_destroy_cq(struct ibv_cq *ibcq);
 int umbra_req_notify_cq(struct ibv_cq *ibcq, int solicited_only);
 int umbra_poll_cq(struct ibv_cq *ibcq, int num_entries, struct ibv_wc *wc);
 
 struct ibv_qp *umbra_create_qp(struct ibv_pd *ibpd, struct ibv_qp_init_attr *attr);
+struct ibv_qp *umbra_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
+struct ibv_qp *umbra_open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr);
+int umbra_query_qp_data_in_order(struct ibv_qp *ibqp, enum ibv_wr_opcode opcode, uint32_t flags);
 int umbra_modify_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int mask);
 int umbra_query_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int mask,
 		   struct ibv_qp_init_attr *init_attr);

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: MIT
+#include "daemon/xrc.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "daemon/client.h"
+#include "device/qp.h"
+
+enum {
+	HOLDS_OBJECT,
+	HOLDS_XRCD_HOLD
+};
+/* A receiving QP has no PD, and keeps its domain in that place. */
+#define QP_USES_XRCD 0
+
+struct xrcd {
+	struct object object;
+	int fd; /* keeps the inode's number from being reused; or -1 */
+	dev_t device;
+	ino_t inode;
+};
+
+static struct object *new_hold(struct request *req, uint64_t cookie)
+{
+	struct object *hold = object_create(req, SHM_HOLD, sizeof(*hold));
+
+	if (hold)
+		hold->cookie = cookie;
+	return hold;
+}
+
+static void attach(struct request *req, struct object *hold, struct object *held)
+{
+	struct cmd_id *reply = req->out;
+
+	object_depend(hold, HOLDS_OBJECT, held);
+	reply->id = held->id;
+	reply->hold = hold->id;
+}
+
+static struct xrcd *find_xrcd(const struct stat *st)
+{
+	struct object *object;
+
+	TAILQ_FOREACH(object, &client_none.objects[SHM_XRCD], link) {
+		struct xrcd *xrcd = container_of(object, struct xrcd, object);
+
+		if (xrcd->fd >= 0 && xrcd->device == st->st_dev && xrcd->inode == st->st_ino)
+			return xrcd;
+	}
+	return NULL;
+}
+
+static void teardown(struct object *object)
+{
+	struct xrcd *xrcd = container_of(object, struct xrcd, object);
+
+	if (xrcd->fd >= 0)
+		close(xrcd->fd);
+}
+
+/* By path only: keeping the caller's own open file would keep its locks, or a pipe, alive. */
+static int pin_inode(int fd)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	return open(path, O_PATH | O_CLOEXEC);
+}
+
+static struct xrcd *create_xrcd(struct request *req, const struct stat *st)
+{
+	struct xrcd *xrcd = object_create(req, SHM_XRCD, sizeof(*xrcd));
+
+	if (!xrcd)
+		return NULL;
+	xrcd->object.teardown = teardown;
+	xrcd->fd = req->num_in_fds ? pin_inode(req->in_fds[0]) : -1;
+	if (req->num_in_fds && xrcd->fd < 0) {
+		object_destroy(&xrcd->object);
+		errno = request_refuse(req, EMFILE, "the daemon cannot keep the file");
+		return NULL;
+	}
+	xrcd->device = st->st_dev;
+	xrcd->inode = st->st_ino;
+	object_hand_over(&xrcd->object, &client_none);
+	return xrcd;
+}
+
+int xrcd_open(struct request *req)
+{
+	const struct cmd_id *cmd = req->in;
+	struct xrcd *xrcd = NULL;
+	struct stat st = { 0 };
+	struct object *hold;
+
+	if (req->num_in_fds) {
+		if (fstat(req->in_fds[0], &st))
+			return request_refuse(req, EBADF, "its file cannot be examined");
+		xrcd = find_xrcd(&st);
+		if (!xrcd && !(cmd->id & O_CREAT))
+			return request_refuse(req, EAGAIN,
+					      "the file has no domain, and oflags lack O_CREAT");
+		if (xrcd && cmd->id & O_EXCL)
+			return request_refuse(req, EINVAL,
+					      "the file has a domain, and oflags have O_EXCL");
+	}
+
+	hold = new_hold(req, 0);
+	if (!hold)
+		return errno;
+	if (!xrcd)
+		xrcd = create_xrcd(req, &st);
+	if (!xrcd) {
+		int err = errno;
+
+		object_destroy(hold);
+		return err;
+	}
+	attach(req, hold, &xrcd->object);
+	return 0;
+}
+
+struct object *xrcd_use(struct request *req, struct object *object, unsigned int role, uint32_t id)
+{
+	struct object *hold = object_of(req, SHM_HOLD, id);
+
+	if (!hold || !xrc_held(hold) || xrc_held(hold)->table != SHM_XRCD) {
+		request_refuse(req, EINVAL, "the context has no XRC domain %#x", id);
+		return NULL;
+	}
+	object_depend(object, role, hold);
+	return xrc_held(hold);
+}
+
+/* @qp is the QP to hold, or NULL; one that is not @fresh must be in the domain already. */
+static int hold_qp(struct request *req, struct object *qp, bool fresh, uint64_t cookie,
+		   uint32_t xrcd_hold)
+{
+	struct object *hold = new_hold(req, cookie);
+	struct object *xrcd;
+
+	if (!hold)
+		return errno;
+	xrcd = xrcd_use(req, hold, HOLDS_XRCD_HOLD, xrcd_hold);
+	if (xrcd && qp && fresh && !qp->uses[QP_USES_XRCD]) {
+		((struct shm_qp *)qp->shm)->xrcd = xrcd->id;
+		object_depend(qp, QP_USES_XRCD, xrcd);
+		object_hand_over(qp, &client_none);
+	}
+	if (xrcd && qp && qp->uses[QP_USES_XRCD] == xrcd) {
+		attach(req, hold, qp);
+		return 0;
+	}
+	object_destroy(hold);
+	return xrcd ? request_refuse(req, EINVAL, "the XRC domain has no such QP") : EINVAL;
+}
+
+int xrc_share_qp(struct request *req, struct object *qp, uint32_t xrcd_hold)
+{
+	return hold_qp(req, qp, true, qp->cookie, xrcd_hold);
+}
+
+int xrc_open_qp(struct request *req)
+{
+	const struct cmd_open_qp *cmd = req->in;
+
+	return hold_qp(req, object_find(SHM_QP, cmd->qpn), false, cmd->cookie, cmd->xrcd_hold);
+}
+
+void xrc_raise(struct object *qp, uint32_t event)
+{
+	struct client *client;
+	struct object *hold;
+
+	TAILQ_FOREACH(client, &clients, link)
+		TAILQ_FOREACH(hold, &client->objects[SHM_HOLD], link)
+			if (xrc_held(hold) == qp)
+				object_raise(hold, event);
+}

@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A pool of receives that many senders draw on: a shared receive queue, or a UD QP's own queue.
+ *
+ * The owner posts the numbers of entries to a ring. A sender takes the first by swapping its QP's
+ * name into the entry's claim word, and returns it if the message is not delivered after all.
+ * Entries complete in any order, so a sender that is stopped holds one entry and nothing more.
+ */
+#ifndef UMBRA_DEVICE_SRQ_H
+#define UMBRA_DEVICE_SRQ_H
+
+#include "device/wqe.h"
+
+struct shm_srq {
+	_Atomic uint64_t ident;
+	_Atomic uint32_t pd;
+	_Atomic uint32_t client;
+	_Atomic uint32_t cq; /* these two for XRC */
+	_Atomic uint32_t xrcd;
+	struct shm_wq wq;
+	_Atomic uint64_t ring; /* ref to as many entry numbers as wq has entries */
+	_Atomic uint32_t limit;
+	uint32_t pad0[3];
+	/* The owner's line. */
+	_Atomic uint32_t posted;
+	_Atomic uint32_t used; /* no entry at or above this has ever been posted */
+	uint32_t pad1[14];
+	/* The senders' line. */
+	_Atomic uint32_t next; /* at or just before the first position that is not taken */
+	_Atomic uint32_t returned; /* at least how many entries have been returned */
+	uint32_t pad2[30];
+};
+static_assert(sizeof(struct shm_srq) == 256, "shared receive queue");
+
+/* Claim words. */
+#define RECV_FREE UINT64_C(0)
+#define RECV_POSTED (UINT64_C(1) << 62) /* | its position in the ring */
+#define RECV_TAKEN (UINT64_C(2) << 62) /* | receiving QP << 24 | sending QP */
+#define RECV_RETURNED (UINT64_C(3) << 62)
+#define RECV_STATE_MASK RECV_RETURNED
+
+/* A process's checked view. */
+struct srq_view {
+	uint32_t id;
+	struct shm_srq *shm;
+	struct wq_view wq;
+	_Atomic uint32_t *ring;
+};
+
+static inline uint64_t recv_taken_by(uint32_t to_qpn, uint32_t from_qpn)
+{
+	return RECV_TAKEN | (uint64_t)(to_qpn & SHM_ID_MASK) << 24 | (from_qpn & SHM_ID_MASK);
+}
+
+static inline struct recv_wqe *srq_entry(const struct srq_view *srq, uint32_t index)
+{
+	return wq_at(&srq->wq, index);
+}
+
+static inline bool srq_has_entries(struct shm_srq *shm)
+{
+	return shm->posted != shm->next || shm->returned;
+}
+
+/* Returns false if it is gone, or out of this process's reach. */
+bool srq_open(struct node *node, uint32_t id, struct srq_view *srq);
+
+/* Takes the oldest entry under @claim. Returns false if there is none. */
+bool srq_take(const struct srq_view *srq, uint64_t claim, uint32_t *index);
+
+/* Does nothing unless the entry is still held under @claim. */
+void srq_return(const struct srq_view *srq, uint32_t index, uint64_t claim);
+
+/* Raises the limit event if a take has made it due. */
+void srq_check_limit(struct node *node, const struct srq_view *srq);
+
+#endif

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: MIT
+/* Address handles and multicast groups. */
+#include "verbs/ah.h"
+
+#include <errno.h>
+
+#include "device/gid.h"
+#include "verbs/qp.h"
+#include "verbs/verbs.h"
+
+struct umbra_ah {
+	struct ibv_ah ibv;
+	uint32_t id;
+	struct wqe_path path;
+	union ibv_gid dgid;
+};
+
+static struct umbra_ah *to_umbra_ah(struct ibv_ah *ah)
+{
+	return container_of(ah, struct umbra_ah, ibv);
+}
+
+int umbra_check_address(struct umbra_context *ctx, const char *verb, const struct ibv_ah_attr *attr)
+{
+	uint32_t index = attr->grh.sgid_index;
+
+	if (attr->port_num != UMBRA_PORT)
+		return umbra_refuse(EINVAL, "%s: ah_attr.port_num is %u, and the only port is %u",
+				    verb, attr->port_num, UMBRA_PORT);
+	if (!attr->is_global)
+		return umbra_refuse(EINVAL,
+				    "%s: ah_attr.is_global is 0, but RoCE needs a GID: set it and "
+				    "ah_attr.grh (often the option -g 0 or -x 0)",
+				    verb);
+	if (index >= UMBRA_GID_TABLE_LEN || gid_is_zero(gid_load(&ctx->node->fabric->gids[index])))
+		return umbra_refuse(
+			index >= UMBRA_GID_TABLE_LEN ? EINVAL : ENODATA,
+			"%s: ah_attr.grh.sgid_index is %u, and the port has no such GID", verb,
+			index);
+	if (gid_is_zero(attr->grh.dgid))
+		return umbra_refuse(EINVAL, "%s: ah_attr.grh.dgid is zero", verb);
+	return 0;
+}
+
+struct ibv_ah *umbra_create_ah(struct ibv_pd *ibpd, struct ibv_ah_attr *attr)
+{
+	struct umbra_context *ctx = to_umbra_context(ibpd->context);
+	struct umbra_ah *ah;
+
+	if (umbra_check_pd("ibv_create_ah", ibpd->context, ibpd) ||
+	    umbra_check_address(ctx, "ibv_create_ah", attr))
+		return NULL;
+	ah = ctx->num_ahs++ < UMBRA_MAX_AH ? calloc(1, sizeof(*ah)) : NULL;
+	if (!ah) {
+		ctx->num_ahs--;
+		umbra_refuse(ENOMEM, "ibv_create_ah: there is no room; the limit is %u",
+			     UMBRA_MAX_AH);
+		return NULL;
+	}
+
+	ah->id = ++ctx->last_ah;
+	ah->ibv.handle = ah->id;
+	ah->dgid = attr->grh.dgid;
+	ah->path = (struct wqe_path){
+		.flow_label = attr->grh.flow_label,
+		.sgid_index = attr->grh.sgid_index,
+		.hop_limit = attr->grh.hop_limit,
+		.traffic_class = attr->grh.traffic_class,
+	};
+	umbra_pd_get(to_umbra_pd(ibpd));
+	return &ah->ibv;
+}
+
+int umbra_destroy_ah(struct ibv_ah *ibah)
+{
+	struct umbra_context *ctx = to_umbra_context(ibah->context);
+	struct umbra_ah *ah = to_umbra_ah(ibah);
+	int err = umbra_check_handle("ibv_destroy_ah", "AH", ibah->handle, ah->id, ENOENT);
+
+	if (err)
+		return err;
+	if (!umbra_is_inherited(ctx))
+		umbra_pd_put(to_umbra_pd(ibah->pd));
+	ctx->num_ahs--;
+	free(ah);
+	return 0;
+}
+
+int umbra_set_destination(struct umbra_qp *qp, struct send_wqe *wqe, struct ibv_ah *ibah,
+			  uint32_t qpn, uint32_t qkey)
+{
+	struct umbra_ah *ah;
+
+	if (unlikely(!ibah || ibah->context != to_ibv_qp(qp)->context))
+		return umbra_refuse(
+			EINVAL,
+			"ibv_post_send: a request of UD QP %#x needs an address handle of its context",
+			qp->qpn);
+	ah = to_umbra_ah(ibah);
+	wqe->remote_qpn = qpn;
+	wqe->qkey = qkey;
+	wqe->path = ah->path;
+	memcpy(wqe->dgid, ah->dgid.raw, sizeof(wqe->dgid));
+	return 0;
+}
+
+static int change_group(struct ibv_qp *ibqp, const char *verb, const union ibv_gid *gid,
+			bool attach)
+{
+	struct cmd_multicast cmd = { .qpn = ibqp->handle, .attach = attach };
+	struct umbra_call call = { .op = CMD_MULTICAST, .in = &cmd, .in_len = sizeof(cmd) };
+	struct umbra_qp *qp = to_umbra_qp(ibqp);
+	int err = umbra_check_handle(verb, "QP", ibqp->handle, qp->qpn, EINVAL);
+
+	memcpy(cmd.mgid, gid->raw, sizeof(cmd.mgid));
+	if (!err)
+		err = umbra_command(qp->ctx, verb, &call);
+	if (!err)
+		qp->has_joined = true;
+	return err;
+}
+
+int umbra_attach_mcast(struct ibv_qp *ibqp, const union ibv_gid *gid, uint16_t lid)
+{
+	return change_group(ibqp, "ibv_attach_mcast", gid, true);
+}
+
+int umbra_detach_mcast(struct ibv_qp *ibqp, const union ibv_gid *gid, uint16_t lid)
+{
+	int err = change_group(ibqp, "ibv_detach_mcast", gid, false);
+
+	/* The groups have gone with the daemon, and the program must be able to tear down. */
+	if (err == EIO)
+		to_umbra_qp(ibqp)->has_joined = false;
+	return err == EIO ? 0 : err;
+}
+
+bool umbra_qp_is_attached(struct umbra_qp *qp)
+{
+	struct shm_group *groups = qp->ctx->node->fabric->groups;
+
+	for (unsigned int i = 0; qp->has_joined && i < UMBRA_MAX_GROUPS; i++)
+		for (unsigned int j = 0; j < UMBRA_MAX_GROUP_QPS; j++)
+			if (groups[i].qpns[j] == qp->qpn)
+				return true;
+	return false;
+}

@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: MIT
+/* Changes to what a CQ holds, other than by polling: purging, draining and resizing. */
+#include <errno.h>
+
+#include "verbs/flush.h"
+#include "verbs/verbs.h"
+
+struct purge {
+	struct umbra_cq *cq;
+	uint32_t qpn;
+	uint32_t srq;
+};
+
+static bool survives(struct shm_cqe *slot, uint32_t pos, void *arg)
+{
+	const struct purge *purge = arg;
+	struct cqe cqe = slot->body;
+	struct umbra_srq *srq;
+
+	if (purge->srq ? cqe.srq != purge->srq : cqe.qpn != purge->qpn)
+		return true;
+	srq = cqe.srq ? umbra_find_srq(purge->cq->ctx, cqe.srq) : NULL;
+	if (srq && cqe.kind == CQE_FLUSH)
+		umbra_srq_reclaim(srq, recv_taken_by(cqe.qpn, cqe.source));
+	else if (srq && umbra_srq_is_taken(srq, cqe.pos))
+		umbra_srq_retire(srq, cqe.pos);
+	return false;
+}
+
+void umbra_cq_purge(struct umbra_cq *cq, uint32_t qpn, uint32_t srq)
+{
+	struct backlog *backlog = &cq->backlog;
+	uint32_t end = backlog->first;
+
+	cq_reader_sweep(&cq->reader, survives, &(struct purge){ cq, qpn, srq });
+	for (uint32_t i = backlog->first; i < backlog->end; i++)
+		if (backlog->entries[i].wc.qp_num != qpn)
+			backlog->entries[end++] = backlog->entries[i];
+	backlog->end = end;
+}
+
+static bool reserve(struct backlog *backlog, uint32_t more)
+{
+	uint32_t count = backlog->end - backlog->first;
+	struct completion *entries;
+
+	if (backlog->size - backlog->end >= more)
+		return true;
+	entries = malloc(2 * ((size_t)count + more) * sizeof(*entries));
+	if (!entries)
+		return false;
+	if (count)
+		memcpy(entries, &backlog->entries[backlog->first], count * sizeof(*entries));
+	free(backlog->entries);
+	*backlog = (struct backlog){ .entries = entries, .end = count, .size = 2 * (count + more) };
+	return true;
+}
+
+static bool count_completion(struct shm_cqe *slot, uint32_t pos, void *count)
+{
+	*(uint32_t *)count += slot->body.kind != CQE_FLUSH;
+	return true;
+}
+
+/* Also settles the slots that are claimed. */
+static uint32_t count_ring(struct umbra_cq *cq)
+{
+	uint32_t count = 0;
+
+	cq_reader_sweep(&cq->reader, count_completion, &count);
+	return count;
+}
+
+int umbra_cq_drain(struct umbra_cq *cq)
+{
+	struct backlog *backlog = &cq->backlog;
+	uint32_t end = cq_reader_end(&cq->reader);
+	int err = 0;
+
+	count_ring(cq);
+	while ((int32_t)(cq->reader.head - end) < 0 || umbra_flush_pending(cq)) {
+		struct completion *next;
+
+		if (!reserve(backlog, 1)) {
+			err = ENOMEM;
+			break;
+		}
+		next = &backlog->entries[backlog->end];
+		if (!umbra_cq_next(cq, &next->wc, &next->time))
+			break;
+		backlog->end++;
+	}
+	cq_reader_commit(&cq->reader);
+	return err;
+}
+
+static int ask_for_ring(struct umbra_cq *cq, uint32_t entries)
+{
+	struct cmd_resize_cq cmd = { .id = cq->target.id, .entries = entries };
+	struct umbra_call call = { .op = CMD_RESIZE_CQ, .in = &cmd, .in_len = sizeof(cmd) };
+
+	return umbra_command(cq->ctx, "ibv_resize_cq", &call);
+}
+
+/* Producers move to the new ring at once, and what the old one holds becomes the backlog. */
+static int resize(struct umbra_cq *cq, uint32_t entries)
+{
+	uint32_t pending = cq->backlog.end - cq->backlog.first + count_ring(cq);
+	struct cq_target fresh;
+	struct umbra_wq *wq;
+	int err;
+
+	if (pending > entries)
+		return umbra_refuse(EINVAL,
+				    "ibv_resize_cq: CQ %#x holds %u completions, more than %u",
+				    cq->target.id, pending, entries);
+	/* Once the ring has changed there is no way back, so the room is taken first. */
+	if (!reserve(&cq->backlog, cq->ibv.cqe))
+		return umbra_refuse(ENOMEM, "ibv_resize_cq: out of memory");
+
+	/* Positions start afresh in the new ring. */
+	cq->target.shm->arm &= UINT32_MAX;
+	err = ask_for_ring(cq, entries);
+	if (err)
+		return err;
+	umbra_cq_drain(cq);
+	if (!cq_open(cq->ctx->node, cq->target.id, &fresh)) {
+		cq_overflow(cq->ctx->node, &cq->target);
+		return umbra_refuse(
+			ENOMEM, "ibv_resize_cq: cannot map the new ring, so the CQ is in error");
+	}
+
+	cq->target.ref = fresh.ref;
+	cq->target.ring = fresh.ring;
+	cq_reader_init(&cq->reader, &fresh.ring, cq->ctx->node->fabric);
+	TAILQ_FOREACH(wq, &cq->flushing, flush_link)
+		wq->flush_from = cq_reader_end(&cq->reader);
+	cq->ibv.cqe = (int)fresh.ring.shm->limit;
+	ask_for_ring(cq, 0);
+	return 0;
+}
+
+int umbra_resize_cq(struct ibv_cq *ibcq, int cqe)
+{
+	struct umbra_cq *cq = to_umbra_cq(ibcq);
+	int err = umbra_check_handle("ibv_resize_cq", "CQ", ibcq->handle, cq->target.id, EINVAL);
+
+	if (err)
+		return err;
+	if (umbra_is_inherited(cq->ctx))
+		return umbra_refuse_inherited("ibv_resize_cq");
+	if (cqe < 1 || cqe > (int)UMBRA_MAX_CQE)
+		return umbra_refuse(EINVAL, "ibv_resize_cq: cqe is %d, and must be 1 to %u", cqe,
+				    UMBRA_MAX_CQE);
+	spin_lock_visit(&cq->lock);
+	err = resize(cq, cqe);
+	spin_unlock(&cq->lock);
+	return err;
+}

@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: MIT
+/* The changes of a QP's state that must first stop what is under way. */
+#include "device/lane.h"
+#include "verbs/flush.h"
+
+/* Its holder is a thread of ours or the daemon, and lets go on seeing the state. */
+static void seize_send_queue(struct umbra_qp *qp)
+{
+	struct node *node = qp->ctx->node;
+	unsigned int rounds = 0;
+	uint32_t holder = 0;
+
+	while (!atomic_compare_exchange_strong(&qp->shm->sq.owner, &holder, node->id)) {
+		if (holder == node->id) {
+			holder = 0;
+			sys_backoff(&rounds);
+		} else if (holder) {
+			/* Once the daemon has answered, or cannot, its turn is over. */
+			lane_is_stopped(node, node->lanes[0].shm);
+		}
+	}
+}
+
+/* The memory behind an XRC target is that of every SRQ in its domain. */
+static void quiesce(struct umbra_qp *qp)
+{
+	lane_quiesce(qp->ctx->node, qp->hold ? 0 : qp->ctx->node->id);
+}
+
+static void release_receive(struct umbra_qp *qp)
+{
+	struct shm_lane *lane = lane_enter(qp->ctx->node);
+
+	qp_release_receive(qp->ctx->node, qp->shm, qp->qpn);
+	lane_leave(lane);
+}
+
+static void reset_wq(struct umbra_wq *wq)
+{
+	struct umbra_qp *qp = wq->qp;
+
+	if (!wq->cq)
+		return;
+	spin_lock_visit(&wq->cq->lock);
+	umbra_cq_purge(wq->cq, qp->qpn, 0);
+	umbra_flush_cancel(wq);
+	shadow_reset(&wq->shadow, WQ_FIRST_POS);
+	if (wq == &qp->rq && qp->owns_srq)
+		umbra_srq_clear(qp->srq);
+	spin_unlock(&wq->cq->lock);
+}
+
+void umbra_qp_reset(struct umbra_qp *qp)
+{
+	uint32_t epoch = qp_epoch(qp->shm->state) + 1;
+
+	spin_lock_visit(&qp->sq.lock);
+	spin_lock_visit(&qp->rq.lock);
+	qp->shm->state = qp_word(qp->qpn, epoch, IBV_QPS_RESET);
+	umbra_qp_stop_waiting(qp);
+	seize_send_queue(qp);
+	quiesce(qp);
+
+	release_receive(qp);
+	reset_wq(&qp->sq);
+	reset_wq(&qp->rq);
+	qp_clear_queues(qp->shm, epoch);
+	qp->shm->sq.owner = 0;
+	spin_unlock(&qp->rq.lock);
+	spin_unlock(&qp->sq.lock);
+}
+
+void umbra_qp_fail(struct umbra_qp *qp, uint64_t state)
+{
+	struct shm_lane *lane = lane_enter(qp->ctx->node);
+
+	qp_enter_error(qp->ctx->node, qp->shm, state, NO_EVENT);
+	lane_leave(lane);
+
+	quiesce(qp);
+	if (qp->rq.cq) {
+		spin_lock_visit(&qp->rq.cq->lock);
+		umbra_cq_deliver_staged(qp->rq.cq);
+		spin_unlock(&qp->rq.cq->lock);
+	}
+}
+
+int umbra_qp_recover(struct umbra_qp *qp, uint64_t state)
+{
+	struct shm_sq *sq = &qp->shm->sq;
+	int err;
+
+	/* What was posted in SQE is flushed, so its completions are made before the state changes. */
+	spin_lock_visit(&qp->sq.lock);
+	spin_lock_visit(&qp->sq.cq->lock);
+	umbra_flush_start(qp->sq.cq, qp);
+	err = umbra_cq_drain(qp->sq.cq);
+	spin_unlock(&qp->sq.cq->lock);
+	if (!err) {
+		seize_send_queue(qp);
+		sq->done = sq->posted;
+		sq->offset = 0;
+		qp->shm->send_failure.word = 0;
+		atomic_compare_exchange_strong(&qp->shm->state, &state,
+					       qp_word_in(state, IBV_QPS_RTS));
+		sq->owner = 0;
+	}
+	spin_unlock(&qp->sq.lock);
+	return err;
+}

@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: MIT */
+/* The owner's side of a pool of receives: see device/srq.h. */
+#ifndef UMBRA_VERBS_SRQ_H
+#define UMBRA_VERBS_SRQ_H
+
+#include "device/srq.h"
+#include "verbs/cq.h"
+#include "verbs/pd.h"
+#include "verbs/shadow.h"
+
+struct umbra_srq {
+	struct ibv_srq ibv;
+	struct umbra_context *ctx;
+	struct umbra_pd *pd;
+	struct umbra_cq *cq; /* for XRC */
+	struct srq_view view;
+	uint32_t max_sge;
+	_Atomic uint32_t users;
+	struct shadow_entry *shadow; /* by entry; a free one has the next's number + 1 for wr_id */
+
+	struct spinlock lock; /* among posters */
+	uint32_t max_wr;
+	uint32_t posted;
+	uint32_t used;
+	uint32_t first_free; /* + 1 */
+
+	/* What pollers have freed: how many in all << 32 | the top of their stack + 1. */
+	_Atomic uint64_t freed;
+};
+
+static inline struct umbra_srq *to_umbra_srq(struct ibv_srq *srq)
+{
+	return container_of(srq, struct umbra_srq, ibv);
+}
+
+/* The result lives while the caller holds the lock of a CQ that has its entries. */
+static inline struct umbra_srq *umbra_find_srq(struct umbra_context *ctx, uint32_t id)
+{
+	struct umbra_srq *srq = id_table_find(&ctx->srqs, ctx->node, id);
+
+	return srq && srq->view.id == id ? srq : NULL;
+}
+
+/* A pool as @cmd describes it. With @shared it is the application's, and has events. */
+struct umbra_srq *umbra_srq_new(const char *verb, struct umbra_pd *pd, struct cmd_create_srq *cmd,
+				bool shared);
+void umbra_srq_free(struct umbra_srq *srq);
+
+/* Advances @wr past the requests that it posts. */
+int umbra_srq_post(struct umbra_srq *srq, const char *verb, struct ibv_recv_wr **wr);
+
+/* Whether a sender has taken entry @index. */
+bool umbra_srq_is_taken(struct umbra_srq *srq, uint32_t index);
+
+/* Frees an entry that was taken, and returns its shadow. */
+struct shadow_entry umbra_srq_retire(struct umbra_srq *srq, uint32_t index);
+
+/* Takes the oldest entry and frees it, as a flush does. */
+bool umbra_srq_withdraw(struct umbra_srq *srq, struct shadow_entry *entry);
+
+/* Frees every entry. No completion of them may be left, and no sender may still succeed. */
+void umbra_srq_clear(struct umbra_srq *srq);
+
+/* Returns what a dead sender held under @claim. */
+void umbra_srq_reclaim(struct umbra_srq *srq, uint64_t claim);
+
+#endif

@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: MIT
+/* Posting and freeing the entries of a pool of receives. Posters and pollers share no lock. */
+#include <errno.h>
+
+#include "verbs/post.h"
+#include "verbs/srq.h"
+
+static uint32_t take_free(struct umbra_srq *srq)
+{
+	uint32_t index;
+
+	if (!srq->first_free && (uint32_t)load_relaxed(&srq->freed))
+		srq->first_free = (uint32_t)atomic_fetch_and(&srq->freed, ~(uint64_t)UINT32_MAX);
+	if (!srq->first_free) {
+		store_release(&srq->view.shm->used, srq->used + 1);
+		return srq->used++;
+	}
+	index = srq->first_free - 1;
+	srq->first_free = srq->shadow[index].wr_id;
+	return index;
+}
+
+static int post_one(struct umbra_srq *srq, const char *verb, const struct ibv_recv_wr *wr)
+{
+	uint32_t pos = WQ_FIRST_POS + srq->posted;
+	struct recv_wqe *wqe;
+	uint32_t index;
+
+	if (unlikely(srq->posted - (uint32_t)(srq->freed >> 32) >= srq->max_wr))
+		return umbra_refuse(
+			ENOMEM, "%s: the queue is full with %u receives; only polling frees them",
+			verb, srq->max_wr);
+	if (unlikely((size_t)wr->num_sge > srq->max_sge))
+		return umbra_refuse_sges(verb, wr->num_sge, srq->max_sge);
+
+	index = take_free(srq);
+	wqe = srq_entry(&srq->view, index);
+	store_relaxed(&wqe->count, wr->num_sge);
+	srq->shadow[index] = (struct shadow_entry){
+		.wr_id = wr->wr_id,
+		.length = umbra_copy_sges((struct wqe_sge *)(wqe + 1), wr->sg_list, wr->num_sge),
+	};
+	store_release(&wqe->claim, RECV_POSTED | pos);
+	store_relaxed(&srq->view.ring[pos & srq->view.wq.mask], index);
+	srq->posted++;
+	return 0;
+}
+
+int umbra_srq_post(struct umbra_srq *srq, const char *verb, struct ibv_recv_wr **wr)
+{
+	int err = 0;
+
+	spin_lock(&srq->lock);
+	for (; *wr; *wr = (*wr)->next) {
+		err = post_one(srq, verb, *wr);
+		if (unlikely(err))
+			break;
+	}
+	srq->view.shm->posted = WQ_FIRST_POS + srq->posted;
+	spin_unlock(&srq->lock);
+	return err;
+}
+
+bool umbra_srq_is_taken(struct umbra_srq *srq, uint32_t index)
+{
+	return index <= srq->view.wq.mask &&
+	       (srq_entry(&srq->view, index)->claim & RECV_STATE_MASK) == RECV_TAKEN;
+}
+
+struct shadow_entry umbra_srq_retire(struct umbra_srq *srq, uint32_t index)
+{
+	struct shadow_entry entry = srq->shadow[index];
+	uint64_t freed = load_relaxed(&srq->freed);
+
+	store_release(&srq_entry(&srq->view, index)->claim, RECV_FREE);
+	do
+		srq->shadow[index].wr_id = (uint32_t)freed;
+	while (!atomic_compare_exchange_weak(&srq->freed, &freed,
+					     ((freed >> 32) + 1) << 32 | (index + 1)));
+	return entry;
+}
+
+bool umbra_srq_withdraw(struct umbra_srq *srq, struct shadow_entry *entry)
+{
+	uint32_t index;
+
+	if (!srq_take(&srq->view, RECV_TAKEN, &index))
+		return false;
+	*entry = umbra_srq_retire(srq, index);
+	return true;
+}
+
+static uint32_t entries_used(struct umbra_srq *srq)
+{
+	return min_u64(srq->view.shm->used, (uint64_t)srq->view.wq.mask + 1);
+}
+
+void umbra_srq_clear(struct umbra_srq *srq)
+{
+	struct shadow_entry entry;
+
+	/* First those that senders hold, which they could otherwise return later. */
+	for (uint32_t index = 0; index < entries_used(srq); index++) {
+		_Atomic uint64_t *word = &srq_entry(&srq->view, index)->claim;
+		uint64_t claim = *word;
+
+		if ((claim & RECV_STATE_MASK) == RECV_TAKEN &&
+		    atomic_compare_exchange_strong(word, &claim, RECV_TAKEN))
+			umbra_srq_retire(srq, index);
+	}
+	for (uint32_t i = 0; i <= srq->view.wq.mask && umbra_srq_withdraw(srq, &entry); i++)
+		;
+}
+
+void umbra_srq_reclaim(struct umbra_srq *srq, uint64_t claim)
+{
+	for (uint32_t index = 0; index < entries_used(srq); index++)
+		if (srq_entry(&srq->view, index)->claim == claim)
+			srq_return(&srq->view, index, claim);
+}

@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef UMBRA_VERBS_XRCD_H
+#define UMBRA_VERBS_XRCD_H
+
+#include "verbs/context.h"
+
+struct umbra_xrcd {
+	struct ibv_xrcd ibv;
+	uint32_t hold;
+};
+
+static inline struct umbra_xrcd *to_umbra_xrcd(struct ibv_xrcd *xrcd)
+{
+	return container_of(xrcd, struct umbra_xrcd, ibv);
+}
+
+int umbra_check_xrcd(const char *verb, struct ibv_context *context, struct ibv_xrcd *xrcd);
+
+#endif
