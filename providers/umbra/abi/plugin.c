@@ -4,6 +4,7 @@
 
 #include "abi/choose.h"
 #include "abi/private.h"
+#include "device/import.h"
 #include "device/profile.h"
 
 void *abi_alloc_context(struct ibv_device *device, int cmd_fd, size_t size,
@@ -24,6 +25,16 @@ void abi_uninit_context(struct verbs_context *context)
 static struct verbs_context *open_device(struct ibv_device *device, int cmd_fd, void *data)
 {
 	return umbra_alloc_context(device, cmd_fd);
+}
+
+static struct verbs_context *import_device(struct ibv_device *device, int cmd_fd)
+{
+	struct verbs_context *verbs = umbra_alloc_context(device, cmd_fd);
+
+	/* If this fails, so does libibverbs' own ioctl, and it closes the context. */
+	if (verbs)
+		ioctl(cmd_fd, UMBRA_IOCTL_LEAVE_ASYNC_FD, &verbs->context.async_fd);
+	return verbs;
 }
 
 static struct abi_device *new_device(void *sysfs_record)
@@ -51,7 +62,7 @@ static const struct abi_driver driver = {
 	.highest_kernel_abi = UINT32_MAX,
 	.matches = matches,
 	.open = open_device,
-	.import = umbra_alloc_context,
+	.import = import_device,
 	.new_device = new_device,
 	.free_device = free_device,
 };

@@ -255,6 +255,20 @@ EXPORT ssize_t read(int fd, void *buf, size_t len)
 	return ret ? ret : events_after_end_of_file(fd, buf, len);
 }
 
+EXPORT int ioctl(int fd, unsigned long request, ...)
+{
+	int old_errno = errno;
+	va_list args;
+	void *arg;
+	int ret;
+
+	va_start(args, request);
+	arg = va_arg(args, void *);
+	va_end(args);
+	ret = REAL(ioctl)(fd, request, arg);
+	return ret == -1 ? node_after_failed_ioctl(fd, request, arg, old_errno) : ret;
+}
+
 EXPORT ssize_t write(int fd, const void *buf, size_t len)
 {
 	int old_errno = errno;

@@ -17,6 +17,7 @@
 
 #include "device/cm.h"
 #include "device/fabric.h"
+#include "device/import.h"
 #include "device/util.h"
 #include "preload/cm.h"
 #include "preload/node.h"
@@ -160,22 +161,40 @@ int node_after_statx(int ret, const char *path, struct statx *stx)
 	return 0;
 }
 
+static const struct node *node_of(int fd)
+{
+	struct stat st;
+
+	return syscall(SYS_fstat, fd, &st) ? NULL :
+					     node_stamped(st.st_mode, st.st_nlink, st.st_size);
+}
+
 ssize_t node_after_failed_write(int fd, const void *buf, size_t len, int old_errno)
 {
-	const struct node *node = NULL;
+	const struct node *node;
 	int err = errno;
-	struct stat st;
 
 	if (err != EPERM && err != EPIPE)
 		return -1;
-	if (!syscall(SYS_fstat, fd, &st))
-		node = node_stamped(st.st_mode, st.st_nlink, st.st_size);
-
+	node = node_of(fd);
 	err = node ? node->command(fd, buf, len) : err;
 	if (err)
 		return fail(err);
 	errno = old_errno;
 	return (ssize_t)len;
+}
+
+int node_after_failed_ioctl(int fd, unsigned long request, void *arg, int old_errno)
+{
+	const struct node *node;
+
+	if (errno != ENOTTY || _IOC_TYPE(request) != RDMA_IOCTL_MAGIC || !arg)
+		return -1;
+	node = node_of(fd);
+	if (!node || node->open != uverbs_open || !uverbs_ioctl(request, arg))
+		return fail(ENOTTY);
+	errno = old_errno;
+	return 0;
 }
 
 bool node_conflicts_with_socket(int domain, int protocol)

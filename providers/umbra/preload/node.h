@@ -33,8 +33,9 @@ const char *node_stand_in(const char *path, struct detour *detour);
 int node_after_stat(int ret, const char *path, void *buf);
 int node_after_statx(int ret, const char *path, struct statx *stx);
 
-/* The same for a write() that has failed. @old_errno is errno from before the call. */
+/* The same for a write() or ioctl() that has failed. @old_errno is errno from before the call. */
 ssize_t node_after_failed_write(int fd, const void *buf, size_t len, int old_errno);
+int node_after_failed_ioctl(int fd, unsigned long request, void *arg, int old_errno);
 
 /* Whether such a socket would show the kernel's RDMA devices, which would hide the nodes. */
 bool node_conflicts_with_socket(int domain, int protocol);

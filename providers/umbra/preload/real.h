@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
@@ -62,6 +63,7 @@ int __fxstatat64(int version, int dirfd, const char *path, struct stat64 *buf, i
 	CALL(__fxstatat64) \
 	CALL(statx) \
 	CALL(socket) \
+	CALL(ioctl) \
 	CALL(read) \
 	CALL(chdir) \
 	CALL(opendir) \

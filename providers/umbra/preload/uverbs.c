@@ -2,16 +2,18 @@
 /*
  * The open node is an empty, sealed memfd. The kernel refuses write() on it with EPERM and ioctl()
  * with ENOTTY, which steers libibverbs to write() and sysfs. It sends only one command without
- * asking the provider.
+ * asking the provider, and one ioctl.
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/ib_user_verbs.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "device/ctrl.h"
+#include "device/import.h"
 #include "device/log.h"
 #include "device/sys.h"
 #include "preload/uverbs.h"
@@ -74,4 +76,22 @@ int uverbs_command(int fd, const void *buf, size_t len)
 				    hdr.in_words * WORD);
 	return create_comp_channel((const char *)buf + sizeof(hdr), len - sizeof(hdr),
 				   (size_t)hdr.out_words * WORD);
+}
+
+bool uverbs_ioctl(unsigned long request, void *arg)
+{
+	static _Thread_local int async_fd = -1;
+	struct ib_uverbs_ioctl_hdr *hdr = arg;
+
+	if (request == UMBRA_IOCTL_LEAVE_ASYNC_FD) {
+		async_fd = *(int *)arg;
+		return true;
+	}
+	if (async_fd < 0 || request != RDMA_VERBS_IOCTL ||
+	    hdr->object_id != UVERBS_OBJECT_ASYNC_EVENT ||
+	    hdr->method_id != UVERBS_METHOD_ASYNC_EVENT_ALLOC || !hdr->num_attrs)
+		return false;
+	hdr->attrs[0].data = async_fd;
+	async_fd = -1;
+	return true;
 }
