@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
-foreach(topic atomic channel cq device error fast_mr flush lifetime limits log mr post qp_state
-    region retry revoke syscall threads transfer window)
+foreach(topic atomic channel cq cq_ex device dm drain error fast_mr flush handle lifetime limits
+    log mr post qp_state region retry revoke srq syscall threads transfer ud unreliable window wr
+    xrc)
   set(labels)
   if(topic STREQUAL threads)
     set(labels threads)
@@ -10,7 +11,7 @@ foreach(topic atomic channel cq device error fast_mr flush lifetime limits log m
 endforeach()
 
 # The daemon starts under the filter too.
-foreach(topic atomic error region revoke transfer)
+foreach(topic atomic dm error region revoke transfer)
   umbra_register_test(verbs_${topic}_without_process_vm "" $<TARGET_FILE:deny-process-vm>
     ${UMBRA_TEST_SUPPORT}/in-fabric --nobody $<TARGET_FILE:verbs_${topic}>)
 endforeach()

@@ -157,10 +157,32 @@ static void a_nonblocking_async_descriptor_gives_eagain(void **state)
 static void what_is_not_offered_gives_eopnotsupp(void **state)
 {
 	struct side *side = side_open(NULL);
+	struct ibv_srq_init_attr_ex tag_matching = { .attr = { 1, 1 },
+						     .comp_mask = IBV_SRQ_INIT_ATTR_TYPE |
+								  IBV_SRQ_INIT_ATTR_PD,
+						     .srq_type = IBV_SRQT_TM,
+						     .pd = side->pd };
 	struct ibv_ece ece = { 0 };
 
 	expect_eq(ibv_query_ece(side->qp, &ece), EOPNOTSUPP);
 	expect_refused(ibv_reg_dmabuf_mr(side->pd, 0, 4096, 0, -1, 0), EOPNOTSUPP);
+	expect_refused(ibv_create_flow(side->qp, &(struct ibv_flow_attr){ 0 }), EOPNOTSUPP);
+	expect_refused(ibv_create_wq(side->context, &(struct ibv_wq_init_attr){ 0 }), EOPNOTSUPP);
+	expect_refused(ibv_create_counters(side->context, &(struct ibv_counters_init_attr){ 0 }),
+		       EOPNOTSUPP);
+	expect_refused(ibv_create_srq_ex(side->context, &tag_matching), EOPNOTSUPP);
+	expect_eq(ibv_modify_cq(side->send_cq, &(struct ibv_modify_cq_attr){ 0 }), EOPNOTSUPP);
+	expect_eq(ibv_modify_qp_rate_limit(side->qp, &(struct ibv_qp_rate_limit_attr){ 0 }),
+		  EOPNOTSUPP);
+}
+
+/* A program that is told otherwise may poll any byte of a message, not only its last word. */
+static void no_order_is_promised_within_a_message(void **state)
+{
+	struct side *side = side_open(NULL);
+
+	for (int op = 0; op < RC_OPCODES; op++)
+		expect_eq(ibv_query_qp_data_in_order(side->qp, op, 0), 0);
 }
 
 int main(int argc, char **argv)
@@ -176,6 +198,7 @@ int main(int argc, char **argv)
 		TEST(every_ipv4_address_of_the_host_has_a_gid),
 		TEST(a_nonblocking_async_descriptor_gives_eagain),
 		TEST(what_is_not_offered_gives_eopnotsupp),
+		TEST(no_order_is_promised_within_a_message),
 	};
 
 	return RUN_TESTS(tests, argv);
