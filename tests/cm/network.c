@@ -57,7 +57,7 @@ static void address_that_goes_changes_the_gids_and_cannot_be_bound(struct side *
 	struct ibv_context *context = bound_id(RDMA_PS_TCP, RIGHT, 0)->verbs;
 	struct ibv_async_event event;
 
-	ip((char *[]){ "ip", "address", "del", RIGHT "/24", "dev", "right", NULL });
+	ip((char *[]){ "ip", "address", "del", "10.2.0.1/24", "dev", "right", NULL });
 	expect_true(readable_within(context->async_fd, PATIENCE_MS));
 	expect_ok(ibv_get_async_event(context, &event));
 	expect_eq(event.event_type, IBV_EVENT_GID_CHANGE);
