@@ -3,6 +3,7 @@
 #
 # The library of script tests. After `setup`:
 #   $tmp         a directory that is removed on exit
+#   $leftovers   an array of other files to remove then
 #   $UMBRA_DIR   the test's own fabric, inside $tmp
 #   $umbra       the command under test
 #   "${as_user[@]}" COMMAND...   runs a command as the test's user
@@ -109,7 +110,7 @@ cleanup() {
 		cat "$report" >&2
 		status=1
 	done
-	rm -rf "$tmp"
+	rm -rf "$tmp" "${leftovers[@]}"
 	exit "$status"
 }
 
@@ -142,6 +143,7 @@ prepare_sanitizers() {
 # setup [--nobody]: with --nobody, the test's user is `nobody` if the caller is root.
 setup() {
 	tmp=$(mktemp -d)
+	leftovers=()
 	export UMBRA_DIR=$tmp/fabric
 	trap cleanup EXIT
 	trap 'exit 1' HUP INT TERM
