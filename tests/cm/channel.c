@@ -24,6 +24,15 @@ static struct rdma_cm_id *id_with_event(void)
 	return id;
 }
 
+/* rdma_resolve_addr() writes to its id after the event is out, so threads get the next event. */
+static struct rdma_cm_id *id_to_route(void)
+{
+	struct rdma_cm_id *id = id_with_event();
+
+	take_event(ADDR_RESOLVED, 0);
+	return id;
+}
+
 static void channel_is_readable_only_while_events_wait(struct side *side, void *arg)
 {
 	struct epoll_event ready = { .events = EPOLLIN };
@@ -98,17 +107,18 @@ static void signal_interrupts_a_wait(struct side *side, void *arg)
 static void wait_resumes_after_a_restarting_signal(struct side *side, void *arg)
 {
 	const struct sigaction action = { .sa_handler = count_signal, .sa_flags = SA_RESTART };
-	uint64_t since = now_us();
+	struct rdma_cm_id *id = id_to_route();
 	pthread_t thread;
 
 	expect_ok(sigaction(SIGUSR1, &action, NULL));
 	expect_ok(pthread_create(&thread, NULL, fetch_event, NULL));
-	while (signals < 20) {
+	for (int i = 0; i < 10; i++) {
 		expect_ok(pthread_kill(thread, SIGUSR1));
-		keep_waiting(since, "signals to be handled");
+		expect_eq(readable_within(channel->fd, 1), false);
 	}
-	id_with_event();
+	expect_ok(rdma_resolve_route(id, TIMEOUT_MS));
 	expect_ok(pthread_join(thread, NULL));
+	expect_ge(signals, 1);
 }
 
 static void cancelled_wait_leaves_the_channel_usable(struct side *side, void *arg)
@@ -134,12 +144,15 @@ static void *fetch_share(void *unused)
 
 static void each_event_goes_to_one_thread(struct side *side, void *arg)
 {
+	struct rdma_cm_id *ids[THREADS * EVENTS_PER_THREAD];
 	pthread_t threads[THREADS];
 
+	for (size_t i = 0; i < ARRAY_SIZE(ids); i++)
+		ids[i] = id_to_route();
 	for (int i = 0; i < THREADS; i++)
 		expect_ok(pthread_create(&threads[i], NULL, fetch_share, NULL));
-	for (int i = 0; i < THREADS * EVENTS_PER_THREAD; i++)
-		id_with_event();
+	for (size_t i = 0; i < ARRAY_SIZE(ids); i++)
+		expect_ok(rdma_resolve_route(ids[i], TIMEOUT_MS));
 	for (int i = 0; i < THREADS; i++)
 		expect_ok(pthread_join(threads[i], NULL));
 	expect_no_event();

@@ -236,7 +236,7 @@ static void dead_listener_rejects(struct side *side, void *arg)
 static struct rdma_cm_id *endpoint(int flags)
 {
 	struct rdma_addrinfo hints = { .ai_flags = flags, .ai_port_space = RDMA_PS_TCP }, *info;
-	struct ibv_qp_init_attr attr = { .cap = { 1, 1, 1, 1 } };
+	struct ibv_qp_init_attr attr = { .cap = { 1, 1, 1, 1, 0 } };
 	struct rdma_cm_id *id;
 
 	expect_ok(rdma_getaddrinfo(HOME, QUOTE_VALUE(PORT), &hints, &info));
