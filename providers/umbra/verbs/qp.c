@@ -272,6 +272,9 @@ struct ibv_qp *umbra_create_qp_ex(struct ibv_context *context, struct ibv_qp_ini
 		free_qp(qp);
 		return NULL;
 	}
+	/* An XRC target has no use for a PD, but librdmacm reads its own back from here. */
+	if (attr->comp_mask & IBV_QP_INIT_ATTR_PD)
+		to_ibv_qp(qp)->pd = attr->pd;
 	attr->cap = qp->attr.cap;
 	umbra_log(UMBRA_LOG_INFO, "created %s QP %#x", qp_type_name(attr->qp_type), qp->qpn);
 	return to_ibv_qp(qp);
