@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -85,6 +86,29 @@ static void a_forked_child_can_open_the_device_and_talk_to_its_parent(void **sta
 
 	pair.peer = side_spawn(NULL);
 	sides_reconnect(pair.local, pair.peer);
+	talk(pair);
+}
+
+static struct side *inherited;
+
+static void use_the_parents_context(void)
+{
+	struct ibv_cq *cq = ibv_create_cq(inherited->context, 1, NULL, NULL, 0);
+	struct ibv_mr *mr = ibv_reg_mr(inherited->pd, map_private(4096, PROT_READ), 4096, 0);
+	struct ibv_wc wc;
+
+	if (!cq || !mr || ibv_poll_cq(cq, 1, &wc) || ibv_poll_cq(inherited->send_cq, 1, &wc) >= 0 ||
+	    ibv_destroy_qp(inherited->qp) || ibv_dereg_mr(inherited->mr) || ibv_dereg_mr(mr) ||
+	    ibv_destroy_cq(cq))
+		abort();
+}
+
+static void a_forked_child_makes_its_own_objects_and_frees_only_its_copy_of_others(void **state)
+{
+	struct pair pair = pair_connect(NULL);
+
+	inherited = pair.local;
+	in_child(use_the_parents_context);
 	talk(pair);
 }
 
@@ -274,6 +298,7 @@ int main(int argc, char **argv)
 		TEST(an_object_in_use_gives_ebusy_and_stays_usable),
 		TEST(a_qp_or_an_mr_alone_keeps_its_pd_busy),
 		TEST(a_forked_child_exits_or_execs_without_harm),
+		TEST(a_forked_child_makes_its_own_objects_and_frees_only_its_copy_of_others),
 		TEST(a_forked_child_can_open_the_device_and_talk_to_its_parent),
 		TEST(the_death_of_a_peer_harms_only_its_own_connection),
 		TEST(a_sender_that_is_killed_or_stopped_does_not_block_a_shared_cq),

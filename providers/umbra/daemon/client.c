@@ -112,6 +112,7 @@ int client_open(struct request *req)
 	client->id = reply->id;
 	client->pid = cmd->pid;
 	client->file = cmd->file;
+	client->adopted = cmd->adopted;
 	memcpy(client->name, cmd->name, sizeof(cmd->name));
 	client->async = async;
 	client->memory_fd = keep_fd(req, OPEN_FD_MEMORY);
@@ -164,7 +165,7 @@ void client_close(struct client *client)
 {
 	struct client *heir = heir_of(client);
 
-	if (heir)
+	if (heir && !client->adopted)
 		memory_bequeath(client, heir);
 	/* Later tables hold the users of earlier ones. */
 	for (unsigned int i = SHM_TABLES; i--;)

@@ -15,6 +15,7 @@ struct client {
 	int memory_fd;
 	int tasks_fd;
 	bool tasks_match;
+	bool adopted;
 	struct loop_watch process; /* a forked child can keep the socket open past its death */
 	struct events *async;
 	struct object_list objects[SHM_TABLES];

@@ -50,7 +50,8 @@ struct cmd_open {
 	uint64_t pid_namespace;
 	uint64_t guard;
 	uint32_t pid;
-	uint32_t tasks_match; /* whether /proc shows the numbers that gettid() gives */
+	uint16_t adopted; /* by a forked child, whose objects go with it */
+	uint16_t tasks_match; /* whether /proc shows the numbers that gettid() gives */
 	char name[16];
 };
 static_assert(sizeof(struct cmd_open) == 56, "open");

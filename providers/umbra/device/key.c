@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "device/key.h"
 
+#include <infiniband/verbs.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -133,6 +134,7 @@ bool key_narrow(struct node *node, struct span *span)
 		struct key_use use = {
 			.key = pieces[i].key,
 			.pd = list.key->pd,
+			.access = list.key->access & IBV_ACCESS_LOCAL_WRITE,
 			.length = min_u64(length - offset, list.len),
 			.iova = pieces[i].iova + offset,
 		};
@@ -141,7 +143,6 @@ bool key_narrow(struct node *node, struct span *span)
 			offset -= length;
 			continue;
 		}
-		/* The rights were checked at registration, and a key's rights never change. */
 		if (!key_resolve(node, &use, span) || span->kind == SPAN_LIST)
 			return false;
 		span->list = list.key;

@@ -11,6 +11,7 @@
 struct umbra_ah {
 	struct ibv_ah ibv;
 	uint32_t id;
+	unsigned int forks;
 	struct wqe_path path;
 	union ibv_gid dgid;
 };
@@ -58,6 +59,7 @@ struct ibv_ah *umbra_create_ah(struct ibv_pd *ibpd, struct ibv_ah_attr *attr)
 		return NULL;
 	}
 
+	ah->forks = umbra_forks;
 	ah->id = ++ctx->last_ah;
 	ah->ibv.handle = ah->id;
 	ah->dgid = attr->grh.dgid;
@@ -79,9 +81,10 @@ int umbra_destroy_ah(struct ibv_ah *ibah)
 
 	if (err)
 		return err;
-	if (!umbra_is_inherited(ctx))
+	if (!umbra_is_inherited(ah->forks)) {
 		umbra_pd_put(to_umbra_pd(ibah->pd));
-	ctx->num_ahs--;
+		ctx->num_ahs--;
+	}
 	free(ah);
 	return 0;
 }

@@ -147,7 +147,7 @@ int umbra_resize_cq(struct ibv_cq *ibcq, int cqe)
 
 	if (err)
 		return err;
-	if (umbra_is_inherited(cq->ctx))
+	if (umbra_is_inherited(cq->forks))
 		return umbra_refuse_inherited("ibv_resize_cq");
 	if (cqe < 1 || cqe > (int)UMBRA_MAX_CQE)
 		return umbra_refuse(EINVAL, "ibv_resize_cq: cqe is %d, and must be 1 to %u", cqe,

@@ -2,6 +2,7 @@
 #include "verbs/context.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 
 #include "verbs/keys.h"
@@ -10,9 +11,12 @@
 
 unsigned int umbra_forks;
 
+static pthread_mutex_t adoption_lock = PTHREAD_MUTEX_INITIALIZER;
+
 static void count_fork(void)
 {
 	umbra_forks++;
+	pthread_mutex_init(&adoption_lock, NULL);
 }
 
 static void watch_forks(void)
@@ -41,7 +45,7 @@ static void umbra_free_context(struct ibv_context *context)
 {
 	struct umbra_context *ctx = to_umbra_context(context);
 
-	if (!umbra_is_inherited(ctx))
+	if (!umbra_is_inherited(ctx->forks))
 		umbra_keys_cleanup(ctx);
 	umbra_detach(ctx);
 	id_table_cleanup(&ctx->qps);
@@ -108,6 +112,75 @@ static const struct umbra_ops umbra_ops = {
 	.unimport_pd = umbra_unimport_pd,
 };
 
+/* Sets up everything from ctx->node_forks to ctx->dv, which must be zeroed. */
+static int start(struct umbra_context *ctx)
+{
+	int err;
+
+	spin_setup();
+	pthread_mutex_init(&ctx->lock, NULL);
+	pthread_mutex_init(&ctx->waiting_lock, NULL);
+	LIST_INIT(&ctx->cqs);
+	LIST_INIT(&ctx->windows);
+	TAILQ_INIT(&ctx->waiting);
+
+	err = umbra_attach(ctx);
+	if (err)
+		return err;
+	err = umbra_keys_init(ctx);
+	if (err) {
+		umbra_detach(ctx);
+		return err;
+	}
+	ctx->forks = umbra_forks;
+	umbra_log(UMBRA_LOG_INFO, "opened %s as client %#x", UMBRA_DEVICE_NAME, ctx->node->id);
+	return 0;
+}
+
+/* The parent's state is kept for good, since the objects that the child inherited point into it. */
+static int adopt(struct umbra_context *ctx)
+{
+	const size_t first = offsetof(struct umbra_context, node_forks);
+	int *async_fd = &ctx->verbs.context.async_fd;
+	int old_async_fd = *async_fd;
+	struct umbra_context *parent = malloc(sizeof(*parent));
+	int err;
+
+	if (!parent)
+		return ENOMEM;
+	*parent = *ctx;
+	memset((char *)ctx + first, 0, offsetof(struct umbra_context, dv) - first);
+	ctx->parent = parent;
+	err = start(ctx);
+	if (err) {
+		ctx->node = parent->node;
+		ctx->node_forks = ctx->forks;
+		ctx->socket = parent->socket;
+	} else {
+		/* The application may know the number already, and have set O_NONBLOCK. */
+		fcntl(*async_fd, F_SETFL, fcntl(old_async_fd, F_GETFL));
+		dup3(*async_fd, old_async_fd, O_CLOEXEC);
+		sys_close(parent->socket);
+	}
+	if (*async_fd != old_async_fd)
+		sys_close(*async_fd);
+	*async_fd = old_async_fd;
+	return err;
+}
+
+int umbra_adopt(struct umbra_context *ctx)
+{
+	int err = 0;
+
+	if (!umbra_is_inherited(ctx->forks))
+		return 0;
+	pthread_mutex_lock(&adoption_lock);
+	if (umbra_is_inherited(ctx->forks))
+		err = adopt(ctx);
+	pthread_mutex_unlock(&adoption_lock);
+	return err ? umbra_refuse(err, "cannot use the context after fork()") : 0;
+}
+
 struct verbs_context *umbra_alloc_context(struct ibv_device *device, int cmd_fd)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -115,32 +188,15 @@ struct verbs_context *umbra_alloc_context(struct ibv_device *device, int cmd_fd)
 	int err;
 
 	pthread_once(&once, watch_forks);
-	spin_setup();
 	ctx = abi_alloc_context(device, cmd_fd, sizeof(*ctx), offsetof(struct umbra_context, verbs),
 				&umbra_ops);
 	if (!ctx)
 		return NULL;
-	ctx->forks = umbra_forks;
-	ctx->verbs.context.num_comp_vectors = UMBRA_COMP_VECTORS;
-	pthread_mutex_init(&ctx->lock, NULL);
-	pthread_mutex_init(&ctx->waiting_lock, NULL);
 	ctx->dv = &umbra_dv_ops;
-	LIST_INIT(&ctx->cqs);
-	LIST_INIT(&ctx->windows);
-	TAILQ_INIT(&ctx->waiting);
-
-	err = umbra_attach(ctx);
-	if (err)
-		goto uninit;
-	err = umbra_keys_init(ctx);
-	if (err)
-		goto detach;
-	umbra_log(UMBRA_LOG_INFO, "opened %s as client %#x", device->name, ctx->node->id);
-	return &ctx->verbs;
-
-detach:
-	umbra_detach(ctx);
-uninit:
+	ctx->verbs.context.num_comp_vectors = UMBRA_COMP_VECTORS;
+	err = start(ctx);
+	if (!err)
+		return &ctx->verbs;
 	abi_uninit_context(&ctx->verbs);
 	free(ctx);
 	errno = err;

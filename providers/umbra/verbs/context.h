@@ -21,7 +21,9 @@ extern unsigned int umbra_forks;
 
 struct umbra_context {
 	struct node *node;
-	unsigned int forks; /* umbra_forks where it was opened */
+	_Atomic unsigned int forks; /* where it was opened or adopted */
+	unsigned int node_forks; /* the same for the node and the socket, which come first */
+	struct umbra_context *parent; /* what it was before it was adopted, or NULL */
 	uint64_t guard;
 
 	pthread_mutex_t call_lock;
@@ -55,17 +57,21 @@ static inline struct umbra_context *to_umbra_context(struct ibv_context *context
 }
 
 /*
- * A forked child shares its parent's rings and socket, and must leave them alone: destroying there
- * frees only the child's copy, and everything else is refused.
+ * Each object keeps umbra_forks as it was where the object was made. A forked child shares its
+ * parent's rings, and must leave them alone: destroying there frees only the child's copy, and
+ * everything else is refused. Only PDs and device memory stay usable, as if imported.
  */
-static inline bool umbra_is_inherited(const struct umbra_context *ctx)
+static inline bool umbra_is_inherited(unsigned int forks)
 {
-	return unlikely(ctx->forks != umbra_forks);
+	return unlikely(forks != umbra_forks);
 }
+
+/* Makes an inherited context a client of its own, so that the child can make new objects in it. */
+int umbra_adopt(struct umbra_context *ctx);
 
 int umbra_refuse_inherited(const char *verb) __attribute__((cold));
 
-/* Asks the daemon. A failure is logged as @verb's, unless that is NULL. */
+/* Asks the daemon. Unless @verb is NULL, it adopts the context first, and logs a failure. */
 int umbra_command(struct umbra_context *ctx, const char *verb, struct umbra_call *call);
 
 /* For commands that answer with an id. */

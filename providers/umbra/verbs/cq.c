@@ -56,6 +56,7 @@ static struct umbra_cq *create_cq(struct ibv_context *context, int cqe,
 	}
 
 	cq->ctx = ctx;
+	cq->forks = umbra_forks;
 	cq->ibv.handle = id;
 	cq->ibv.cqe = (int)cq->target.ring.shm->limit;
 	cq_reader_init(&cq->reader, &cq->target.ring, ctx->node->fabric);
@@ -126,6 +127,8 @@ int umbra_check_cq(const char *verb, struct ibv_context *context, struct ibv_cq 
 	if (!cq || cq->context != context)
 		return umbra_refuse(EINVAL, "%s: %s %s", verb, name,
 				    cq ? "belongs to another context" : "is NULL");
+	if (umbra_is_inherited(to_umbra_cq(cq)->forks))
+		return umbra_refuse_inherited(verb);
 	return umbra_check_handle(verb, "CQ", cq->handle, to_umbra_cq(cq)->target.id, EINVAL);
 }
 
@@ -163,7 +166,7 @@ int umbra_destroy_cq(struct ibv_cq *ibcq)
 	struct umbra_cq *cq = to_umbra_cq(ibcq);
 	int err = umbra_check_handle("ibv_destroy_cq", "CQ", ibcq->handle, cq->target.id, ENOENT);
 
-	if (!err && !umbra_is_inherited(cq->ctx))
+	if (!err && !umbra_is_inherited(cq->forks))
 		err = destroy_shared(cq);
 	if (err)
 		return err;
@@ -177,7 +180,7 @@ int umbra_req_notify_cq(struct ibv_cq *ibcq, int solicited_only)
 	struct umbra_cq *cq = to_umbra_cq(ibcq);
 	bool flushing;
 
-	if (umbra_is_inherited(cq->ctx))
+	if (umbra_is_inherited(cq->forks))
 		return umbra_refuse_inherited("ibv_req_notify_cq");
 	if (!ibcq->channel)
 		return 0;

@@ -35,6 +35,7 @@ struct umbra_cq {
 	struct completion current;
 
 	struct umbra_context *ctx;
+	unsigned int forks;
 	struct cq_target target;
 	LIST_ENTRY(umbra_cq) link;
 	_Atomic uint32_t empty_polls;

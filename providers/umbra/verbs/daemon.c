@@ -24,15 +24,17 @@ static struct umbra_context *context_of(struct node *node)
 int umbra_refuse_inherited(const char *verb)
 {
 	return umbra_refuse(
-		EPERM, "%s: the context was opened before fork(); open the device again", verb);
+		EPERM, "%s: the object was made before fork(), and belongs to the parent", verb);
 }
 
 int umbra_command(struct umbra_context *ctx, const char *verb, struct umbra_call *call)
 {
 	int err;
 
-	if (umbra_is_inherited(ctx))
-		return verb ? umbra_refuse_inherited(verb) : EPERM;
+	if (verb && umbra_adopt(ctx))
+		return errno;
+	if (umbra_is_inherited(ctx->node_forks))
+		return EPERM;
 	pthread_mutex_lock(&ctx->call_lock);
 	err = umbra_ctrl_call(ctx->socket, call);
 	pthread_mutex_unlock(&ctx->call_lock);
@@ -209,6 +211,7 @@ static int introduce(struct umbra_context *ctx, struct umbra_call *call, int *fa
 		.pid_namespace = ctx->node->pid_namespace,
 		.guard = ctx->guard,
 		.pid = ctx->node->pid,
+		.adopted = !!ctx->parent,
 		.tasks_match = proc_shows_our_numbers(),
 	};
 	struct cmd_id reply = { 0 };
@@ -264,7 +267,7 @@ static int join_fabric(struct umbra_context *ctx, char *why, size_t why_len)
 
 static void release(struct umbra_context *ctx)
 {
-	if (!umbra_is_inherited(ctx))
+	if (!umbra_is_inherited(ctx->node_forks))
 		memory_unmap_guard(ctx->guard);
 	if (ctx->socket >= 0)
 		sys_close(ctx->socket);
@@ -282,6 +285,7 @@ int umbra_attach(struct umbra_context *ctx)
 		return umbra_refuse(ENOMEM, "ibv_open_device: out of memory");
 	holder->ctx = ctx;
 	ctx->node = &holder->node;
+	ctx->node_forks = umbra_forks;
 	ctx->socket = -1;
 	ctx->guard = memory_map_guard();
 	node_identify(ctx->node);

@@ -12,6 +12,7 @@
 struct umbra_dm {
 	struct ibv_dm ibv;
 	uint32_t id;
+	unsigned int forks;
 	struct shm_dm *shm;
 	uint64_t ref;
 	char *bytes;
@@ -25,10 +26,13 @@ static struct umbra_dm *to_umbra_dm(struct ibv_dm *dm)
 
 static int check_range(const char *verb, struct umbra_dm *dm, uint64_t offset, size_t length)
 {
-	if (umbra_is_inherited(to_umbra_context(dm->ibv.context)))
-		return umbra_refuse_inherited(verb);
 	if (shm_id_of(dm->shm->ident) != dm->id)
 		return umbra_refuse(EINVAL, "%s: it has been freed through another context", verb);
+	/* As on adapters that have such memory. */
+	if (offset % 4 || length % 4)
+		return umbra_refuse(EINVAL,
+				    "%s: offset %" PRIu64 " and length %zu must be multiples of 4",
+				    verb, offset, length);
 	if (offset > dm->length || length > dm->length - offset)
 		return umbra_refuse(EFAULT, "%s: %zu bytes at offset %" PRIu64 " do not fit in %zu",
 				    verb, length, offset, dm->length);
@@ -66,6 +70,7 @@ static struct ibv_dm *open_dm(struct umbra_context *ctx, uint32_t id)
 			.handle = id,
 		},
 		.id = id,
+		.forks = umbra_forks,
 		.shm = node_object(ctx->node, SHM_DM, id),
 	};
 	struct umbra_dm *copy;
@@ -116,10 +121,10 @@ int umbra_free_dm(struct ibv_dm *ibdm)
 	struct umbra_dm *dm = to_umbra_dm(ibdm);
 	int err = umbra_check_handle("ibv_free_dm", "DM", ibdm->handle, dm->id, ENOENT);
 
-	if (!err && !umbra_is_inherited(ctx) && dm->shm->users)
+	if (!err && !umbra_is_inherited(dm->forks) && dm->shm->users)
 		err = umbra_refuse(EBUSY, "ibv_free_dm: %u regions are still registered in it",
 				   dm->shm->users);
-	if (!err)
+	if (!err && !umbra_is_inherited(dm->forks))
 		err = umbra_destroy_object(ctx, "ibv_free_dm", SHM_DM, dm->id, NULL, NULL);
 	if (!err)
 		free(dm);
@@ -155,12 +160,12 @@ struct ibv_mr *umbra_reg_dm_mr(struct ibv_pd *ibpd, struct ibv_dm *ibdm, uint64_
 	    umbra_check_handle("ibv_reg_dm_mr", "DM", ibdm->handle, dm->id, EINVAL) ||
 	    umbra_check_access("ibv_reg_dm_mr", access, ACCESS_RIGHTS | IBV_ACCESS_ZERO_BASED))
 		return NULL;
-	if (!(access & IBV_ACCESS_ZERO_BASED) || !length) {
-		umbra_refuse(EINVAL, "ibv_reg_dm_mr: it needs ZERO_BASED, and a length");
-		return NULL;
-	}
-	if (check_range("ibv_reg_dm_mr", dm, offset, length)) {
-		errno = EINVAL;
+	if (!(access & IBV_ACCESS_ZERO_BASED) || offset > dm->length ||
+	    length > dm->length - offset || shm_id_of(dm->shm->ident) != dm->id) {
+		umbra_refuse(EINVAL,
+			     "ibv_reg_dm_mr: it needs ZERO_BASED, and %zu bytes at offset %" PRIu64
+			     " within the %zu of live device memory",
+			     length, offset, dm->length);
 		return NULL;
 	}
 	return umbra_make_mr("ibv_reg_dm_mr", ibpd, &view);

@@ -26,7 +26,7 @@ static struct umbradv_mr *alloc_mr(struct ibv_pd *ibpd, uint32_t max_entries)
 {
 	struct umbra_context *ctx = to_umbra_context(ibpd->context);
 	struct key_view view = { .pd = ibpd->handle,
-				 .client = ctx->node->id,
+
 				 .role = KEY_FAST_REGION };
 	struct fast_mr *mr;
 
@@ -46,6 +46,7 @@ static struct umbradv_mr *alloc_mr(struct ibv_pd *ibpd, uint32_t max_entries)
 		return NULL;
 	}
 
+	view.client = ctx->node->id;
 	key_publish(mr->key.entry, mr->key.key, &view, 0);
 	mr->dv = (struct umbradv_mr){ .pd = ibpd,
 				      .lkey = mr->key.key,
@@ -60,7 +61,7 @@ static int dealloc_mr(struct umbradv_mr *dv)
 	struct umbra_context *ctx = to_umbra_context(dv->pd->context);
 	struct fast_mr *mr = to_fast_mr(dv);
 
-	if (!umbra_is_inherited(ctx)) {
+	if (!umbra_is_inherited(mr->key.forks)) {
 		umbra_key_revoke(ctx, mr->key.entry);
 		umbra_key_put(ctx, &ctx->num_mrs, &mr->key);
 		umbra_pd_put(to_umbra_pd(dv->pd));

@@ -182,9 +182,8 @@ int umbra_key_get(struct umbra_context *ctx, const char *verb, uint32_t pool,
 {
 	int err;
 
-	if (umbra_is_inherited(ctx))
-		return umbra_refuse_inherited(verb);
 	umbra_keys_tend(ctx);
+	key->forks = umbra_forks;
 	key->pool = pool;
 	err = (*count)++ < limit ? pop(ctx, key) : ENOMEM;
 	if (likely(!err))

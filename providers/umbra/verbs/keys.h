@@ -10,6 +10,7 @@ struct umbra_key {
 	struct shm_key *entry;
 	uint32_t key;
 	uint32_t pool;
+	unsigned int forks;
 };
 
 int umbra_keys_init(struct umbra_context *ctx);

@@ -156,6 +156,8 @@ static int check_removal(const char *verb, struct umbra_mr *mr, struct key_view 
 
 	if (err)
 		return err;
+	if (umbra_is_inherited(mr->key.forks))
+		return umbra_refuse_inherited(verb);
 	if (!read_region(ctx, mr->key.key, view))
 		return umbra_refuse(ENOENT,
 				    "%s: MR %#x has been deregistered through another context",
@@ -166,7 +168,7 @@ static int check_removal(const char *verb, struct umbra_mr *mr, struct key_view 
 	return 0;
 }
 
-static void deactivate(struct umbra_mr *mr, const struct key_view *view)
+static void deactivate(struct umbra_mr *mr, const struct key_view *view, bool free_key)
 {
 	struct umbra_context *ctx = to_umbra_context(mr->abi.ibv.context);
 	struct shm_dm *dm = memory_of(ctx, view);
@@ -180,7 +182,8 @@ static void deactivate(struct umbra_mr *mr, const struct key_view *view)
 		return; /* the key goes back to its pool when its owner unimports it */
 	if (pd->is_parent)
 		pd->users--;
-	umbra_key_put(ctx, &ctx->num_mrs, &mr->key);
+	if (free_key)
+		umbra_key_put(ctx, &ctx->num_mrs, &mr->key);
 }
 
 int umbra_dereg_mr(struct abi_mr *abi_mr)
@@ -188,18 +191,18 @@ int umbra_dereg_mr(struct abi_mr *abi_mr)
 	struct umbra_mr *mr = to_umbra_mr(&abi_mr->ibv);
 	struct key_view view;
 
-	if (!umbra_is_inherited(to_umbra_context(abi_mr->ibv.context))) {
+	if (!umbra_is_inherited(mr->key.forks)) {
 		int err = check_removal("ibv_dereg_mr", mr, &view);
 
 		if (err)
 			return err;
-		deactivate(mr, &view);
+		deactivate(mr, &view, true);
 	}
 	free(mr);
 	return 0;
 }
 
-/* The region gets a new key. A call that fails leaves it as it was. */
+/* A region that moves gets a new key. A call that fails leaves it as it was. */
 int umbra_rereg_mr(struct abi_mr *abi_mr, int flags, struct ibv_pd *ibpd, void *addr, size_t length,
 		   int access)
 {
@@ -207,7 +210,7 @@ int umbra_rereg_mr(struct abi_mr *abi_mr, int flags, struct ibv_pd *ibpd, void *
 	struct umbra_mr *mr = to_umbra_mr(&abi_mr->ibv);
 	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
 	struct key_view old, new;
-	struct umbra_key key;
+	struct umbra_key key = mr->key;
 	int err;
 
 	if (!(flags & IBV_REREG_MR_CHANGE_PD))
@@ -220,13 +223,13 @@ int umbra_rereg_mr(struct abi_mr *abi_mr, int flags, struct ibv_pd *ibpd, void *
 			"ibv_rereg_mr", &new, moves ? addr : (void *)(uintptr_t)old.addr,
 			moves ? length : old.length, moves ? (uintptr_t)addr : old.iova,
 			flags & IBV_REREG_MR_CHANGE_ACCESS ? (uint32_t)access : old.access);
-	if (!err)
+	if (!err && moves)
 		err = umbra_key_get(ctx, "ibv_rereg_mr", POOL_MR, &ctx->num_mrs, UMBRA_MAX_MR + 1,
 				    &key);
 	if (err)
 		return err;
 
-	deactivate(mr, &old);
+	deactivate(mr, &old, moves);
 	mr->key = key;
 	activate(mr, to_umbra_pd(ibpd), &new);
 	abi_mr->access = (int)new.access;
@@ -254,6 +257,7 @@ struct ibv_mr *umbra_import_mr(struct ibv_pd *ibpd, uint32_t handle)
 				      .key = handle };
 	mr->abi.ibv =
 		(struct ibv_mr){ .context = ibpd->context, .pd = ibpd, .length = view.length };
+	mr->key.forks = umbra_forks;
 	mr->abi.type = ABI_MR_IMPORTED;
 	set_keys(mr);
 	return &mr->abi.ibv;
@@ -265,7 +269,7 @@ void umbra_unimport_mr(struct ibv_mr *ibmr)
 	struct umbra_mr *mr = to_umbra_mr(ibmr);
 	struct key_view view;
 
-	if (mr->abi.type != ABI_MR_IMPORTED && !umbra_is_inherited(ctx) &&
+	if (mr->abi.type != ABI_MR_IMPORTED && !umbra_is_inherited(mr->key.forks) &&
 	    !read_region(ctx, mr->key.key, &view))
 		umbra_key_put(ctx, &ctx->num_mrs, &mr->key);
 	free(mr);

@@ -30,7 +30,7 @@ struct ibv_mw *umbra_alloc_mw(struct ibv_pd *ibpd, enum ibv_mw_type type)
 {
 	struct umbra_context *ctx = to_umbra_context(ibpd->context);
 	struct key_view view = { .pd = ibpd->handle,
-				 .client = ctx->node->id,
+
 				 .role = role_of(type) };
 	struct umbra_mw *mw;
 
@@ -48,6 +48,7 @@ struct ibv_mw *umbra_alloc_mw(struct ibv_pd *ibpd, enum ibv_mw_type type)
 		return NULL;
 	}
 
+	view.client = ctx->node->id;
 	key_publish(mw->key.entry, mw->key.key, &view, 0);
 	mw->ibv = (struct ibv_mw){
 		.context = ibpd->context,
@@ -72,7 +73,7 @@ int umbra_dealloc_mw(struct ibv_mw *ibmw)
 
 	if (err)
 		return err;
-	if (!umbra_is_inherited(ctx)) {
+	if (!umbra_is_inherited(mw->key.forks)) {
 		umbra_key_revoke(ctx, mw->key.entry);
 		pthread_mutex_lock(&ctx->lock);
 		LIST_REMOVE(mw, link);

@@ -31,8 +31,8 @@ int umbra_check_pd(const char *verb, struct ibv_context *context, struct ibv_pd 
 		return umbra_refuse(EINVAL, "%s: the PD %s", verb,
 				    ibpd ? "belongs to another context" : "is NULL");
 	pd = to_umbra_pd(ibpd);
-	if (umbra_is_inherited(to_umbra_context(context)))
-		return umbra_refuse_inherited(verb);
+	if (umbra_adopt(to_umbra_context(context)))
+		return errno;
 	if (shm_id_of(pd->shm->ident) != pd->id)
 		return umbra_refuse(EINVAL, "%s: PD %#x has been freed through another context",
 				    verb, pd->id);
@@ -49,6 +49,7 @@ static struct ibv_pd *open_pd(struct umbra_context *ctx, uint32_t id)
 		return NULL;
 	}
 	pd->ibv = (struct ibv_pd){ .context = &ctx->verbs.context, .handle = id };
+	pd->forks = umbra_forks;
 	pd->id = id;
 	pd->shm = shm;
 	return &pd->ibv;
@@ -109,7 +110,7 @@ int umbra_dealloc_pd(struct ibv_pd *ibpd)
 	struct umbra_pd *pd = to_umbra_pd(ibpd);
 	int err = umbra_check_handle("ibv_dealloc_pd", "PD", ibpd->handle, pd->id, ENOENT);
 
-	if (!err && !umbra_is_inherited(ctx))
+	if (!err && !umbra_is_inherited(pd->forks))
 		err = release_pd(ctx, pd);
 	if (!err)
 		free(pd);
@@ -158,6 +159,7 @@ struct ibv_td *umbra_alloc_td(struct ibv_context *context, struct ibv_td_init_at
 	if (!td)
 		return NULL;
 	td->ibv.context = context;
+	td->forks = umbra_forks;
 	return &td->ibv;
 }
 
@@ -165,7 +167,7 @@ int umbra_dealloc_td(struct ibv_td *ibtd)
 {
 	struct umbra_td *td = to_umbra_td(ibtd);
 
-	if (td->users && !umbra_is_inherited(to_umbra_context(ibtd->context)))
+	if (td->users && !umbra_is_inherited(td->forks))
 		return umbra_refuse(EBUSY, "ibv_dealloc_td: %u parent domains still use it",
 				    td->users);
 	free(td);

@@ -6,6 +6,7 @@
 
 struct umbra_td {
 	struct ibv_td ibv;
+	unsigned int forks;
 	_Atomic uint32_t users;
 };
 
@@ -14,6 +15,7 @@ struct umbra_pd {
 	struct ibv_pd ibv;
 	uint32_t id;
 	struct shm_pd *shm;
+	unsigned int forks;
 
 	bool is_parent;
 	_Atomic uint32_t users; /* of a parent domain */

@@ -198,7 +198,7 @@ int umbra_poll_cq(struct ibv_cq *ibcq, int num_entries, struct ibv_wc *wc)
 {
 	struct umbra_cq *cq = to_umbra_cq(ibcq);
 
-	if (umbra_is_inherited(cq->ctx))
+	if (umbra_is_inherited(cq->forks))
 		return -umbra_refuse_inherited("ibv_poll_cq");
 	return poll_cq(cq, num_entries, wc, NULL);
 }

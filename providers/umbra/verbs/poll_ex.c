@@ -25,7 +25,7 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 	struct umbra_cq *cq = cq_of(ex);
 	int err;
 
-	if (umbra_is_inherited(cq->ctx))
+	if (umbra_is_inherited(cq->forks))
 		return umbra_refuse_inherited("ibv_start_poll");
 	if (unlikely(attr && attr->comp_mask))
 		return umbra_refuse(EINVAL, "ibv_start_poll: comp_mask %#x is unknown",

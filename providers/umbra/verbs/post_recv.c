@@ -81,7 +81,7 @@ int umbra_post_recv(struct ibv_qp *ibqp, struct ibv_recv_wr *wr, struct ibv_recv
 	struct ibv_recv_wr *first = wr;
 	int err;
 
-	if (umbra_is_inherited(qp->ctx))
+	if (umbra_is_inherited(qp->forks))
 		err = umbra_refuse_inherited(VERB);
 	else if (unlikely(qp_state(qp->shm->state) == IBV_QPS_RESET))
 		err = umbra_refuse_state(qp, VERB, IBV_QPS_INIT);

@@ -12,7 +12,7 @@
 void umbra_batch_start(struct send_batch *batch, struct umbra_qp *qp)
 {
 	*batch = (struct send_batch){ .qp = qp };
-	if (umbra_is_inherited(qp->ctx)) {
+	if (umbra_is_inherited(qp->forks)) {
 		batch->err = umbra_refuse_inherited(VERB);
 		return;
 	}
@@ -91,7 +91,7 @@ int umbra_batch_commit(struct send_batch *batch, uint32_t count)
 	struct umbra_qp *qp = batch->qp;
 	int err = batch->err;
 
-	if (umbra_is_inherited(qp->ctx))
+	if (umbra_is_inherited(qp->forks))
 		return err;
 	if (likely(count)) {
 		shadow_publish(&qp->sq.shadow, batch->first + count);

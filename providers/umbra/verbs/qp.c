@@ -70,6 +70,7 @@ static struct umbra_qp *new_qp(struct ibv_context *context, enum ibv_qp_type typ
 	if (!qp)
 		return NULL;
 	qp->ctx = to_umbra_context(context);
+	qp->forks = umbra_forks;
 	qp->sq.qp = qp;
 	qp->rq.qp = qp;
 	pthread_mutex_init(&qp->lock, NULL);
@@ -357,7 +358,7 @@ int umbra_destroy_qp(struct ibv_qp *ibqp)
 
 	if (err)
 		return err;
-	if (!umbra_is_inherited(qp->ctx)) {
+	if (!umbra_is_inherited(qp->forks)) {
 		if (umbra_qp_is_attached(qp))
 			return umbra_refuse(
 				EBUSY,

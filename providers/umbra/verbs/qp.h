@@ -37,6 +37,7 @@ struct send_batch {
 struct umbra_qp {
 	struct abi_qp abi;
 	struct umbra_context *ctx;
+	unsigned int forks;
 	struct umbra_pd *pd;
 	struct shm_qp *shm;
 	uint32_t qpn;

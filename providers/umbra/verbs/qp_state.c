@@ -162,7 +162,7 @@ static int modify(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int mask)
 
 static int check_call(struct umbra_qp *qp, const char *verb)
 {
-	if (umbra_is_inherited(qp->ctx))
+	if (umbra_is_inherited(qp->forks))
 		return umbra_refuse_inherited(verb);
 	return umbra_check_handle(verb, "QP", to_ibv_qp(qp)->handle, qp->qpn, EINVAL);
 }

@@ -39,6 +39,7 @@ struct umbra_srq *umbra_srq_new(const char *verb, struct umbra_pd *pd, struct cm
 	}
 
 	srq->ctx = ctx;
+	srq->forks = umbra_forks;
 	srq->pd = pd;
 	srq->max_wr = cmd->entries;
 	srq->max_sge = cmd->sges;
@@ -60,7 +61,7 @@ void umbra_srq_free(struct umbra_srq *srq)
 	struct umbra_context *ctx = srq->ctx;
 	struct cmd_destroyed events = { 0 };
 
-	if (!umbra_is_inherited(ctx)) {
+	if (!umbra_is_inherited(srq->forks)) {
 		/* Only XRC senders can still be at work on it: no QP is left to stop them. */
 		if (srq->cq) {
 			srq->view.shm->ident = 0;
@@ -147,7 +148,7 @@ struct ibv_srq *umbra_create_srq(struct ibv_pd *ibpd, struct ibv_srq_init_attr *
 
 static int check_call(struct umbra_srq *srq, const char *verb)
 {
-	if (umbra_is_inherited(srq->ctx))
+	if (umbra_is_inherited(srq->forks))
 		return umbra_refuse_inherited(verb);
 	return umbra_check_handle(verb, "SRQ", srq->ibv.handle, srq->view.id, EINVAL);
 }
@@ -215,7 +216,7 @@ int umbra_destroy_srq(struct ibv_srq *ibsrq)
 	struct umbra_srq *srq = to_umbra_srq(ibsrq);
 	int err = umbra_check_handle("ibv_destroy_srq", "SRQ", ibsrq->handle, srq->view.id, ENOENT);
 
-	if (!err && srq->users && !umbra_is_inherited(srq->ctx))
+	if (!err && srq->users && !umbra_is_inherited(srq->forks))
 		err = umbra_refuse(EBUSY, "ibv_destroy_srq: %u QPs still use SRQ %#x", srq->users,
 				   srq->view.id);
 	if (!err)
@@ -226,8 +227,8 @@ int umbra_destroy_srq(struct ibv_srq *ibsrq)
 int umbra_post_srq_recv(struct ibv_srq *ibsrq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct umbra_srq *srq = to_umbra_srq(ibsrq);
-	int err = umbra_is_inherited(srq->ctx) ? umbra_refuse_inherited("ibv_post_srq_recv") :
-						 umbra_srq_post(srq, "ibv_post_srq_recv", &wr);
+	int err = umbra_is_inherited(srq->forks) ? umbra_refuse_inherited("ibv_post_srq_recv") :
+						   umbra_srq_post(srq, "ibv_post_srq_recv", &wr);
 
 	if (unlikely(err))
 		*bad_wr = wr;

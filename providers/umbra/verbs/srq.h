@@ -11,6 +11,7 @@
 struct umbra_srq {
 	struct ibv_srq ibv;
 	struct umbra_context *ctx;
+	unsigned int forks;
 	struct umbra_pd *pd;
 	struct umbra_cq *cq; /* for XRC */
 	struct srq_view view;

@@ -45,14 +45,18 @@ struct ibv_xrcd *umbra_open_xrcd(struct ibv_context *context, struct ibv_xrcd_in
 	}
 	xrcd->ibv.context = context;
 	xrcd->hold = reply.hold;
+	xrcd->forks = umbra_forks;
 	return &xrcd->ibv;
 }
 
 int umbra_close_xrcd(struct ibv_xrcd *ibxrcd)
 {
 	struct umbra_xrcd *xrcd = to_umbra_xrcd(ibxrcd);
-	int err = umbra_destroy_object(to_umbra_context(ibxrcd->context), "ibv_close_xrcd",
-				       SHM_HOLD, xrcd->hold, NULL, NULL);
+	int err = 0;
+
+	if (!umbra_is_inherited(xrcd->forks))
+		err = umbra_destroy_object(to_umbra_context(ibxrcd->context), "ibv_close_xrcd",
+					   SHM_HOLD, xrcd->hold, NULL, NULL);
 
 	if (!err)
 		free(xrcd);

@@ -7,6 +7,7 @@
 struct umbra_xrcd {
 	struct ibv_xrcd ibv;
 	uint32_t hold;
+	unsigned int forks;
 };
 
 static inline struct umbra_xrcd *to_umbra_xrcd(struct ibv_xrcd *xrcd)
