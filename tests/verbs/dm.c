@@ -84,13 +84,15 @@ static void atomics_work_on_device_memory(void **state)
 	release_dm(pair.local, dm);
 }
 
-static void ranges_outside_device_memory_are_refused(void **state)
+static void ranges_outside_device_memory_and_unaligned_copies_are_refused(void **state)
 {
 	struct side *side = side_open(NULL);
 	struct ibv_dm *dm = register_dm(side, 0);
 
 	expect_eq(ibv_memcpy_to_dm(dm, 4, side->buf, SIZE), EFAULT);
 	expect_eq(ibv_memcpy_from_dm(side->buf, dm, UINT64_MAX - 3, 8), EFAULT);
+	expect_eq(ibv_memcpy_to_dm(dm, 2, side->buf, 4), EINVAL);
+	expect_eq(ibv_memcpy_from_dm(side->buf, dm, 4, 2), EINVAL);
 	expect_refused(ibv_reg_dm_mr(side->pd, dm, 4, SIZE, ACCESS_DM), EINVAL);
 	expect_refused(ibv_reg_dm_mr(side->pd, dm, UINT64_MAX - 3, 8, ACCESS_DM), EINVAL);
 	expect_refused(ibv_reg_dm_mr(side->pd, dm, 0, SIZE, ACCESS_ALL), EINVAL);
@@ -114,6 +116,36 @@ static void max_dm_size_is_exact_and_new_memory_is_blank(void **state)
 		expect_ok(ibv_memcpy_to_dm(dm, most - 8, "occupied", 8));
 		expect_ok(ibv_free_dm(dm));
 	}
+}
+
+/* Moves the side into a PD that it has inherited. */
+static void inherit_step(struct side *side, void *arg)
+{
+	side->pd = *(struct ibv_pd **)arg;
+	side->context = side->pd->context;
+	register_dm(side, 0);
+	side->send_cq = expect_created(ibv_create_cq(side->context, 8, NULL, NULL, 0));
+	side->recv_cq = side->send_cq;
+	side_create_qp(side);
+}
+
+static void a_forked_child_makes_objects_in_the_context_that_it_inherits(void **state)
+{
+	struct pair pair = pair_connect(NULL);
+	struct side *child = side_spawn(NULL), *remote = side_spawn(NULL);
+
+	side_call(child, inherit_step, &pair.local->pd, sizeof(void *));
+	sides_reconnect(child, remote);
+	fill(remote, 0, 100, 1);
+	carry(remote, IBV_WR_SEND, 100);
+	fill(remote, 0, 100, BLANK);
+	carry(child, IBV_WR_RDMA_WRITE, 100);
+	expect_bytes(remote, 0, 100, 1);
+
+	side_destroy_qp(child);
+	side_deregister(child);
+	peer_kill(child->peer);
+	transfer(pair.local, .opcode = IBV_WR_SEND, .length = 8);
 }
 
 static struct ibv_context *import_context(struct side *side)
@@ -212,8 +244,9 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		TEST(device_memory_is_a_source_and_a_sink_on_either_end),
 		TEST(atomics_work_on_device_memory),
-		TEST(ranges_outside_device_memory_are_refused),
+		TEST(ranges_outside_device_memory_and_unaligned_copies_are_refused),
 		TEST(max_dm_size_is_exact_and_new_memory_is_blank),
+		TEST(a_forked_child_makes_objects_in_the_context_that_it_inherits),
 		TEST(imported_device_memory_is_the_same_memory),
 		TEST(only_objects_of_the_imported_context_can_be_imported),
 		TEST(another_process_reaches_the_exporters_memory_through_an_imported_region),

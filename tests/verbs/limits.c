@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: MIT
 /* Each advertised maximum can be reached, and one more is refused. */
+#include <fcntl.h>
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "device/profile.h"
 #include "support/work.h"
 
 struct kind {
@@ -136,6 +138,21 @@ static int destroy_srq(void *srq)
 	return ibv_destroy_srq(srq);
 }
 
+static void *create_xrcd(struct side *side)
+{
+	return side_try_xrcd(side, NULL, O_CREAT);
+}
+
+static int destroy_xrcd(void *xrcd)
+{
+	return ibv_close_xrcd(xrcd);
+}
+
+static void the_limit_of_xrc_domains_is_exact(void **state)
+{
+	exhaust((struct kind){ create_xrcd, destroy_xrcd, UMBRA_MAX_XRCD, 0 });
+}
+
 static void max_pd_is_exact(void **state)
 {
 	exhaust((struct kind){ create_pd, destroy_pd, device.max_pd, 1 });
@@ -220,6 +237,7 @@ static void the_multicast_maxima_are_exact_together(void **state)
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
+		TEST(the_limit_of_xrc_domains_is_exact),
 		TEST(max_pd_is_exact),
 		TEST(max_mr_is_exact),
 		TEST(max_cq_is_exact),

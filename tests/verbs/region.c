@@ -12,6 +12,8 @@ static void reregister(struct side *side, int flags, struct ibv_pd *pd, void *ad
 		       int access)
 {
 	expect_ok(ibv_rereg_mr(side->mr, flags, pd, addr, length, access));
+	if (!(flags & IBV_REREG_MR_CHANGE_TRANSLATION))
+		expect_eq(side->mr->rkey, side->rkey);
 	side->lkey = side->mr->lkey;
 	side->rkey = side->mr->rkey;
 }
