@@ -40,3 +40,12 @@ expect_match "heading" '\bPID\b' "$(user_umbra show clients)"
 expect_match "row" "\b$!\b" "$(user_umbra show clients)"
 expect_match "name in a table" 'p\?\[2J"\?é' "$(user_umbra show clients)"
 expect_match "name in JSON" '"p\\u001b\[2J\\"\?é"' "$(user_umbra show clients --json)"
+
+# The port counts what both ends have sent, and keeps the counts of their QPs once they are gone.
+server=$!
+expect_match "an unused port" '"messages": ?0, ?"bytes": ?0\b' "$(user_umbra show port --json)"
+"${in_fabric[@]}" ibv_rc_pingpong -g 0 -p "$port" 127.0.0.1 >/dev/null
+wait "$server"
+expect_equal "QPs at the end" '[]' "$(user_umbra show qp --json)"
+expect_match "the port's totals" '"messages": ?2000, ?"bytes": ?8192000\b' \
+	"$(user_umbra show port --json)"

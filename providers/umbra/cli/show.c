@@ -12,6 +12,7 @@
 static const char *const table_names[UMBRA_TABLE_COUNT] = {
 	[UMBRA_TABLE_QP] = "qp",	   [UMBRA_TABLE_CQ] = "cq",	  [UMBRA_TABLE_MR] = "mr",
 	[UMBRA_TABLE_CLIENTS] = "clients", [UMBRA_TABLE_POOLS] = "pools", [UMBRA_TABLE_CM] = "cm",
+	[UMBRA_TABLE_PORT] = "port",
 };
 
 /* Looking changes nothing: a fabric without a directory or a daemon is an empty one. */
@@ -69,7 +70,7 @@ static int show(int argc, char **argv)
 
 const struct command show_command = {
 	.name = "show",
-	.arguments = "qp|cq|mr|clients|pools|cm [--json]",
+	.arguments = "qp|cq|mr|clients|pools|cm|port [--json]",
 	.summary = "List the objects in the fabric",
 	.details = "\n"
 		   "  qp        Queue pairs\n"
@@ -78,6 +79,7 @@ const struct command show_command = {
 		   "  clients   Open device contexts\n"
 		   "  pools     Each context's pools of memory keys\n"
 		   "  cm        The connection manager's ids\n"
+		   "  port      Messages and bytes of all queue pairs, past and present\n"
 		   "  --json    Print an array with one object per row\n",
 	.run = show,
 };

@@ -3,6 +3,7 @@
 
 #include "daemon/client.h"
 #include "daemon/commands.h"
+#include "daemon/counters.h"
 #include "daemon/queues.h"
 #include "daemon/xrc.h"
 #include "device/engine.h"
@@ -120,6 +121,7 @@ static void teardown(struct object *object)
 	loop_timer_cancel(&qp->timer);
 	qp_release_receive(device_node, object->shm, object->id);
 	multicast_forget(object);
+	counters_retire_qp(object->shm);
 }
 
 static int check_caps(struct request *req, const struct cmd_create_qp *cmd)

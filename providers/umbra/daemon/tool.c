@@ -10,6 +10,7 @@
 
 #include "daemon/cm/cm.h"
 #include "daemon/conn.h"
+#include "daemon/counters.h"
 #include "daemon/device.h"
 #include "daemon/life.h"
 #include "daemon/pools.h"
@@ -19,6 +20,7 @@ static void (*const tables[UMBRA_TABLE_COUNT])(struct json_object *rows) = {
 	[UMBRA_TABLE_QP] = device_show_qps, [UMBRA_TABLE_CQ] = device_show_cqs,
 	[UMBRA_TABLE_MR] = device_show_mrs, [UMBRA_TABLE_CLIENTS] = device_show_clients,
 	[UMBRA_TABLE_POOLS] = pools_show,   [UMBRA_TABLE_CM] = cm_show,
+	[UMBRA_TABLE_PORT] = counters_show,
 };
 
 static int handle_follow(struct request *req)
