@@ -19,6 +19,6 @@ umbra_add_script_test(cm_network network ARGS $<TARGET_FILE:cm-network>)
 
 add_executable(cm-echo echo.c)
 foreach(case rping ucmatose udaddy mckey cmtime rdma_server rdma_xserver_r rdma_xserver_x rstream
-    riostream rcopy ib_send_lat ib_write_bw ib_read_bw librspreload)
+    riostream rcopy udpong ib_send_lat ib_write_bw ib_read_bw librspreload)
   umbra_add_script_test(cm_programs_${case} programs ARGS ${case})
 endforeach()

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Datagrams: address handles, Q_Keys, the receive header and multicast. */
 #include <netinet/ip.h>
+#include <rdma/rdma_cma.h>
 
 #include "support/work.h"
 
@@ -156,6 +157,27 @@ static void an_address_handle_needs_a_port_and_a_source_gid(void **state)
 	}
 }
 
+static void beside_a_qp_of_the_udp_port_space_lid_0_means_this_port(void **state)
+{
+	struct side *side = pair_connect_as(IBV_QPT_UD).local;
+	struct ibv_ah_attr attr = { .port_num = PORT };
+	struct ibv_ah *ah;
+
+	expect_refused(ibv_create_ah(side->pd, &attr), EINVAL);
+	side->attr.qkey = RDMA_UDP_QKEY;
+	expect_ok(side_modify(side, IBV_QPS_RTS, IBV_QP_STATE | IBV_QP_QKEY));
+
+	ah = ibv_create_ah(side->pd, &attr);
+	assert_non_null(ah);
+	post_recv(side, .offset = MTU, .length = GRH_SIZE + 8);
+	send_to(side, ah, side->qp_num, RDMA_UDP_QKEY, 8);
+	expect_datagram(side, side, .byte_len = GRH_SIZE + 8);
+	expect_ok(ibv_destroy_ah(ah));
+
+	attr.dlid = 1;
+	expect_refused(ibv_create_ah(side->pd, &attr), EINVAL);
+}
+
 static void an_address_handle_keeps_its_pd_busy(void **state)
 {
 	struct side *side = pair_connect_as(IBV_QPT_UD).local;
@@ -268,6 +290,7 @@ int main(int argc, char **argv)
 		TEST(a_datagram_needs_the_receivers_qkey),
 		TEST(one_qp_talks_to_many_and_to_itself),
 		TEST(an_address_handle_needs_a_port_and_a_source_gid),
+		TEST(beside_a_qp_of_the_udp_port_space_lid_0_means_this_port),
 		TEST(an_address_handle_keeps_its_pd_busy),
 		TEST(each_member_of_a_group_gets_one_copy_and_nobody_else_any),
 		TEST(a_member_that_is_stopped_dead_or_unready_holds_up_no_other),

@@ -43,13 +43,32 @@ int umbra_check_address(struct umbra_context *ctx, const char *verb, const struc
 	return 0;
 }
 
-struct ibv_ah *umbra_create_ah(struct ibv_pd *ibpd, struct ibv_ah_attr *attr)
+/*
+ * RoCE has no LIDs, yet a datagram rsocket addresses itself by its port's, which is 0. Where that
+ * can be what is meant, the address is the port's first GID.
+ */
+static struct ibv_ah_attr with_gid(struct ibv_pd *ibpd, struct ibv_ah_attr attr)
+{
+	struct shm_fabric *fabric = to_umbra_context(ibpd->context)->node->fabric;
+
+	if (!attr.is_global && !attr.dlid && to_umbra_pd(ibpd)->serves_udp) {
+		attr.is_global = 1;
+		attr.grh = (struct ibv_global_route){ .dgid = gid_load(&fabric->gids[0]),
+						      .hop_limit = 1 };
+	}
+	return attr;
+}
+
+struct ibv_ah *umbra_create_ah(struct ibv_pd *ibpd, struct ibv_ah_attr *given)
 {
 	struct umbra_context *ctx = to_umbra_context(ibpd->context);
+	struct ibv_ah_attr attr;
 	struct umbra_ah *ah;
 
-	if (umbra_check_pd("ibv_create_ah", ibpd->context, ibpd) ||
-	    umbra_check_address(ctx, "ibv_create_ah", attr))
+	if (umbra_check_pd("ibv_create_ah", ibpd->context, ibpd))
+		return NULL;
+	attr = with_gid(ibpd, *given);
+	if (umbra_check_address(ctx, "ibv_create_ah", &attr))
 		return NULL;
 	ah = ctx->num_ahs++ < UMBRA_MAX_AH ? calloc(1, sizeof(*ah)) : NULL;
 	if (!ah) {
@@ -62,12 +81,12 @@ struct ibv_ah *umbra_create_ah(struct ibv_pd *ibpd, struct ibv_ah_attr *attr)
 	ah->forks = umbra_forks;
 	ah->id = ++ctx->last_ah;
 	ah->ibv.handle = ah->id;
-	ah->dgid = attr->grh.dgid;
+	ah->dgid = attr.grh.dgid;
 	ah->path = (struct wqe_path){
-		.flow_label = attr->grh.flow_label,
-		.sgid_index = attr->grh.sgid_index,
-		.hop_limit = attr->grh.hop_limit,
-		.traffic_class = attr->grh.traffic_class,
+		.flow_label = attr.grh.flow_label,
+		.sgid_index = attr.grh.sgid_index,
+		.hop_limit = attr.grh.hop_limit,
+		.traffic_class = attr.grh.traffic_class,
 	};
 	umbra_pd_get(to_umbra_pd(ibpd));
 	return &ah->ibv;

@@ -16,6 +16,7 @@ struct umbra_pd {
 	uint32_t id;
 	struct shm_pd *shm;
 	unsigned int forks;
+	atomic_bool serves_udp; /* a QP of it has had the Q_Key of RDMA_PS_UDP */
 
 	bool is_parent;
 	_Atomic uint32_t users; /* of a parent domain */

@@ -6,6 +6,7 @@
 #include "device/gid.h"
 #include "device/lane.h"
 #include "device/names.h"
+#include "verbs/ah.h"
 #include "verbs/qp.h"
 #include "verbs/verbs.h"
 
@@ -80,6 +81,8 @@ static void set_attrs(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int m
 			       (const char *)attr + fields[i].offset, fields[i].size);
 	share_attrs(qp);
 
+	if (mask & IBV_QP_QKEY && attr->qkey == UMBRA_UDP_QKEY)
+		qp->pd->serves_udp = true;
 	if (mask & IBV_QP_AV) {
 		gid_store(&shm->sgid,
 			  gid_load(&qp->ctx->node->fabric->gids[attr->ah_attr.grh.sgid_index]));
