@@ -185,6 +185,23 @@ static void only_objects_of_the_imported_context_can_be_imported(void **state)
 	expect_ok(ibv_free_dm(dm));
 }
 
+static void objects_outlive_the_import_of_their_pd(void **state)
+{
+	struct side *side = side_open(NULL);
+	struct ibv_pd *original = expect_created(ibv_alloc_pd(side->context));
+	struct ibv_context *context = import_context(side);
+	struct ibv_pd *pd = expect_created(ibv_import_pd(context, original->handle));
+	struct ibv_mr *mr = expect_created(ibv_reg_mr(pd, side->buf, 8, 0));
+	struct ibv_ah *ah = expect_created(ibv_create_ah(pd, &side->attr.ah_attr));
+
+	ibv_unimport_pd(pd);
+	expect_ok(ibv_dereg_mr(mr));
+	expect_eq(ibv_dealloc_pd(original), EBUSY);
+	expect_ok(ibv_destroy_ah(ah));
+	expect_ok(ibv_dealloc_pd(original));
+	expect_ok(ibv_close_device(context));
+}
+
 struct handles {
 	int cmd_fd;
 	uint32_t pd, mr;
@@ -249,6 +266,7 @@ int main(int argc, char **argv)
 		TEST(a_forked_child_makes_objects_in_the_context_that_it_inherits),
 		TEST(imported_device_memory_is_the_same_memory),
 		TEST(only_objects_of_the_imported_context_can_be_imported),
+		TEST(objects_outlive_the_import_of_their_pd),
 		TEST(another_process_reaches_the_exporters_memory_through_an_imported_region),
 	};
 

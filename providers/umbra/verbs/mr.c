@@ -74,7 +74,6 @@ static void set_keys(struct umbra_mr *mr)
 	mr->abi.ibv.rkey = mr->key.key;
 }
 
-/* A region counts against the PD itself, since any context on the file may deregister it. */
 static void activate(struct umbra_mr *mr, struct umbra_pd *pd, struct key_view *view)
 {
 	struct umbra_context *ctx = to_umbra_context(pd->ibv.context);
@@ -83,9 +82,7 @@ static void activate(struct umbra_mr *mr, struct umbra_pd *pd, struct key_view *
 	view->pd = pd->id;
 	view->client = ctx->node->id;
 	view->role = KEY_REGION;
-	pd->shm->users++;
-	if (pd->is_parent)
-		pd->users++;
+	umbra_pd_get(pd);
 	if (dm)
 		dm->users++;
 	key_publish(mr->key.entry, mr->key.key, view, KEY_VALID);
@@ -180,8 +177,6 @@ static void deactivate(struct umbra_mr *mr, const struct key_view *view, bool fr
 		dm->users--;
 	if (mr->abi.type == ABI_MR_IMPORTED)
 		return; /* the key goes back to its pool when its owner unimports it */
-	if (pd->is_parent)
-		pd->users--;
 	if (free_key)
 		umbra_key_put(ctx, &ctx->num_mrs, &mr->key);
 }
@@ -197,6 +192,7 @@ int umbra_dereg_mr(struct abi_mr *abi_mr)
 		if (err)
 			return err;
 		deactivate(mr, &view, true);
+		umbra_pd_unref(to_umbra_pd(abi_mr->ibv.pd));
 	}
 	free(mr);
 	return 0;
@@ -232,6 +228,7 @@ int umbra_rereg_mr(struct abi_mr *abi_mr, int flags, struct ibv_pd *ibpd, void *
 	deactivate(mr, &old, moves);
 	mr->key = key;
 	activate(mr, to_umbra_pd(ibpd), &new);
+	umbra_pd_unref(to_umbra_pd(abi_mr->ibv.pd));
 	abi_mr->access = (int)new.access;
 	return 0;
 }
@@ -259,6 +256,7 @@ struct ibv_mr *umbra_import_mr(struct ibv_pd *ibpd, uint32_t handle)
 		(struct ibv_mr){ .context = ibpd->context, .pd = ibpd, .length = view.length };
 	mr->key.forks = umbra_forks;
 	mr->abi.type = ABI_MR_IMPORTED;
+	to_umbra_pd(ibpd)->refs++;
 	set_keys(mr);
 	return &mr->abi.ibv;
 }
@@ -272,6 +270,7 @@ void umbra_unimport_mr(struct ibv_mr *ibmr)
 	if (mr->abi.type != ABI_MR_IMPORTED && !umbra_is_inherited(mr->key.forks) &&
 	    !read_region(ctx, mr->key.key, &view))
 		umbra_key_put(ctx, &ctx->num_mrs, &mr->key);
+	umbra_pd_unref(to_umbra_pd(ibmr->pd));
 	free(mr);
 }
 

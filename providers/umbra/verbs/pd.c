@@ -50,6 +50,7 @@ static struct ibv_pd *open_pd(struct umbra_context *ctx, uint32_t id)
 	}
 	pd->ibv = (struct ibv_pd){ .context = &ctx->verbs.context, .handle = id };
 	pd->forks = umbra_forks;
+	pd->refs = 1;
 	pd->id = id;
 	pd->shm = shm;
 	return &pd->ibv;
@@ -81,12 +82,12 @@ struct ibv_pd *umbra_import_pd(struct ibv_context *context, uint32_t handle)
 
 void umbra_unimport_pd(struct ibv_pd *ibpd)
 {
-	free(to_umbra_pd(ibpd));
+	umbra_pd_unref(to_umbra_pd(ibpd));
 }
 
 static int release_pd(struct umbra_context *ctx, struct umbra_pd *pd)
 {
-	uint32_t users = pd->is_parent ? pd->users : pd->shm->users;
+	uint32_t users = pd->is_parent ? pd->refs - 1 : pd->shm->users;
 
 	if (!pd->is_parent && shm_id_of(pd->shm->ident) != pd->id)
 		return umbra_refuse(ENOENT,
@@ -113,7 +114,7 @@ int umbra_dealloc_pd(struct ibv_pd *ibpd)
 	if (!err && !umbra_is_inherited(pd->forks))
 		err = release_pd(ctx, pd);
 	if (!err)
-		free(pd);
+		umbra_pd_unref(pd);
 	return err;
 }
 

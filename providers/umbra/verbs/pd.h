@@ -2,6 +2,8 @@
 #ifndef UMBRA_VERBS_PD_H
 #define UMBRA_VERBS_PD_H
 
+#include <stdlib.h>
+
 #include "verbs/context.h"
 
 struct umbra_td {
@@ -17,9 +19,9 @@ struct umbra_pd {
 	struct shm_pd *shm;
 	unsigned int forks;
 	atomic_bool serves_udp; /* a QP of it has had the Q_Key of RDMA_PS_UDP */
+	_Atomic uint32_t refs; /* the application's, and one for each object that points here */
 
 	bool is_parent;
-	_Atomic uint32_t users; /* of a parent domain */
 	struct {
 		struct ibv_pd *pd;
 		struct ibv_td *td;
@@ -31,14 +33,24 @@ static inline struct umbra_pd *to_umbra_pd(struct ibv_pd *pd)
 	return container_of(pd, struct umbra_pd, ibv);
 }
 
+/* A PD can be unimported before its objects are destroyed. */
+static inline void umbra_pd_unref(struct umbra_pd *pd)
+{
+	if (!--pd->refs)
+		free(pd);
+}
+
+/* These two also keep the PD from being deallocated through any other context. */
 static inline void umbra_pd_get(struct umbra_pd *pd)
 {
-	++*(pd->is_parent ? &pd->users : &pd->shm->users);
+	pd->refs++;
+	pd->shm->users++;
 }
 
 static inline void umbra_pd_put(struct umbra_pd *pd)
 {
-	--*(pd->is_parent ? &pd->users : &pd->shm->users);
+	pd->shm->users--;
+	umbra_pd_unref(pd);
 }
 
 /* Whether the application keeps the threads that use its queues apart. */
