@@ -11,6 +11,13 @@
 extern "C" {
 #endif
 
+/*
+ * Zeroed, page-aligned memory which, once registered, peers reach with no system call. It suits any
+ * device. Returns NULL with errno set on failure.
+ */
+void *umbradv_alloc_buf(size_t length);
+void umbradv_free_buf(void *buf);
+
 /* On any other device, the functions below fail with EOPNOTSUPP. */
 bool umbradv_is_supported(struct ibv_device *device);
 

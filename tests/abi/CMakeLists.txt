@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-umbra_add_test(abi-ops SOURCES ops.c LIBRARIES umbra-abi)
+umbra_add_test(abi-ops SOURCES ops.c LIBRARIES umbra-abi umbra-common)
 target_compile_definitions(abi-ops PRIVATE ABI_RELEASE=${UMBRA_RELEASE})
 # One function stands in for operations of every type.
 target_compile_options(abi-ops PRIVATE $<$<C_COMPILER_ID:Clang>:-fno-sanitize=function>)
@@ -17,7 +17,7 @@ target_compile_definitions(abi-misfit PRIVATE
   ABI_NUMBER=${UMBRA_PLUGIN_ABI} ABI_RELEASE=${other_release} ABI_IS_ADDED=0
   ABI_OLDEST_RELEASE=${UMBRA_OLDEST_RELEASE} ABI_NEWEST_RELEASE=${UMBRA_NEWEST_RELEASE}
   UMBRA_VERSION="${PROJECT_VERSION}")
-target_link_libraries(abi-misfit PRIVATE PkgConfig::IBVERBS ${CMAKE_DL_LIBS})
+target_link_libraries(abi-misfit PRIVATE umbra-common PkgConfig::IBVERBS ${CMAKE_DL_LIBS})
 set_target_properties(abi-misfit PROPERTIES
   OUTPUT_NAME misfit-rdmav${UMBRA_PLUGIN_ABI}
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

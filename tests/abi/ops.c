@@ -8,6 +8,7 @@
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -305,6 +306,24 @@ static void only_the_one_port_has_a_speed(void **state)
 }
 #endif
 
+#if ABI_RELEASE >= 64
+static void allocated_buffer_is_shareable(void **state)
+{
+	struct ibv_buf *buf;
+	char *memory = ibv_alloc_buf(&pd, 10000, &buf);
+	int status;
+
+	assert_non_null(memory);
+	if (!fork()) {
+		memory[9999] = 'x';
+		_exit(0);
+	}
+	assert_true(wait(&status) > 0);
+	assert_int_equal(memory[9999], 'x');
+	ibv_free_buf(buf);
+}
+#endif
+
 static void context_holds_its_descriptor_and_device(void **state)
 {
 	int fd = dup(events[1]);
@@ -339,6 +358,9 @@ int main(void)
 #endif
 #if ABI_RELEASE >= 62
 		TEST(only_the_one_port_has_a_speed),
+#endif
+#if ABI_RELEASE >= 64
+		TEST(allocated_buffer_is_shareable),
 #endif
 		TEST(context_holds_its_descriptor_and_device),
 		TEST(library_built_against_passes_the_check),

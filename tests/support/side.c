@@ -60,6 +60,14 @@ void *map_private(size_t size, int prot)
 	return memory;
 }
 
+void *map_file(int fd, size_t size, off_t offset, int prot)
+{
+	void *memory = mmap(NULL, size, prot, MAP_SHARED, fd, offset);
+
+	expect_true(memory != MAP_FAILED);
+	return memory;
+}
+
 void side_call(struct side *side, step_fn *step, void *arg, size_t size)
 {
 	if (!side->peer || side->peer->pid == getpid()) {
@@ -204,11 +212,19 @@ static struct ibv_cq *create_cq(struct side *side)
 		ibv_create_cq(side->context, side->config.cqe, side, side->channel, 0));
 }
 
+static uint8_t *map_buffer(struct side *side, size_t size)
+{
+	side->memfd = -1;
+	if (!side->config.shareable && !getenv("UMBRA_TEST_SHAREABLE"))
+		return map_private(size, PROT_READ | PROT_WRITE);
+	side->memfd = memfd_create("buffer", MFD_CLOEXEC);
+	expect_ok(ftruncate(side->memfd, size));
+	return map_file(side->memfd, size, 0, PROT_READ | PROT_WRITE);
+}
+
 static void open_step(struct side *side, void *arg)
 {
-	uint8_t *memory = map_private(side->config.size + 2 * MARGIN, PROT_READ | PROT_WRITE);
-
-	side->buf = memory + MARGIN;
+	side->buf = map_buffer(side, side->config.size + 2 * MARGIN) + MARGIN;
 	side->context = open_device();
 	side->pd = expect_created(ibv_alloc_pd(side->context));
 	if (side->config.channel)
@@ -244,6 +260,8 @@ static void close_step(struct side *side, void *arg)
 		expect_ok(ibv_close_device(side->context));
 	if (side->buf)
 		munmap(side->buf - MARGIN, side->config.size + 2 * MARGIN);
+	if (side->buf && side->memfd >= 0)
+		close(side->memfd);
 }
 
 static struct side *side_init(struct side *side, const struct side_config *config)

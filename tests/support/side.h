@@ -25,6 +25,7 @@
 
 struct side_config {
 	size_t size; /* of the buffer */
+	bool shareable; /* it maps a memfd, as all do if UMBRA_TEST_SHAREABLE is set */
 	int cqe;
 	bool one_cq; /* for both queues */
 	bool channel;
@@ -51,6 +52,7 @@ struct side {
 	uint64_t iova; /* by which the keys address buf[0] */
 
 	uint8_t *buf;
+	int memfd; /* or -1 */
 	struct ibv_context *context;
 	struct ibv_pd *pd;
 	struct ibv_pd *other_pd;
@@ -72,6 +74,7 @@ struct pair {
 
 struct ibv_context *open_device(void);
 void *map_private(size_t size, int prot);
+void *map_file(int fd, size_t size, off_t offset, int prot);
 
 /* A NULL @config means the default. The QP is in RESET. The test's teardown closes every side. */
 struct side *side_open(const struct side_config *config);

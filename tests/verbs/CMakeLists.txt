@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
-foreach(topic atomic channel cq cq_ex device dm drain error fast_mr flush handle lifetime limits
-    log mr post qp_state region retry revoke srq syscall threads transfer ud unreliable window wr
-    xrc)
+foreach(topic atomic channel cq cq_ex device direct dm drain error fast_mr flush handle lifetime
+    limits log mr post qp_state region retry revoke srq syscall threads transfer ud unreliable
+    window wr xrc)
   set(labels)
   if(topic STREQUAL threads)
     set(labels threads)
@@ -15,6 +15,16 @@ foreach(topic atomic dm error region revoke transfer)
   umbra_register_test(verbs_${topic}_without_process_vm "" $<TARGET_FILE:deny-process-vm>
     ${UMBRA_TEST_SUPPORT}/in-fabric --nobody $<TARGET_FILE:verbs_${topic}>)
 endforeach()
+
+# The same on the direct path. There a revocation waits for a stopped peer: see direct.c.
+function(add_direct_test topic)
+  umbra_register_test(verbs_${topic}_direct "" ${CMAKE_COMMAND} -E env UMBRA_TEST_SHAREABLE=1
+    ${UMBRA_TEST_SUPPORT}/in-fabric --nobody $<TARGET_FILE:verbs_${topic}> ${ARGN})
+endfunction()
+foreach(topic atomic fast_mr srq transfer ud window)
+  add_direct_test(${topic})
+endforeach()
+add_direct_test(revoke "*streaming*")
 
 # As after ibv_fork_init(), children inherit no registered page.
 umbra_register_test(verbs_lifetime_fork_safe "" ${CMAKE_COMMAND} -E env RDMAV_FORK_SAFE=1

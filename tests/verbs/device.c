@@ -157,7 +157,7 @@ static void a_nonblocking_async_descriptor_gives_eagain(void **state)
 static void what_is_not_offered_gives_eopnotsupp(void **state)
 {
 	struct side *side = side_open(NULL);
-	struct ibv_srq_init_attr_ex tag_matching = { .attr = { 1, 1 },
+	struct ibv_srq_init_attr_ex tag_matching = { .attr = { 1, 1, 0 },
 						     .comp_mask = IBV_SRQ_INIT_ATTR_TYPE |
 								  IBV_SRQ_INIT_ATTR_PD,
 						     .srq_type = IBV_SRQT_TM,

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* Small sends stay out of the kernel. */
+/* Small sends, and everything on the direct path, stay out of the kernel. */
 #include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -10,13 +11,16 @@
 
 #define WARM_UP 10
 #define ROUNDS 1000
+#define ROOM (64 * KIB)
 #define NONE (-1)
 
-/* Shared with the peers: the number of a system call that one of them made. */
-static volatile int *forbidden_call;
+static struct {
+	atomic_int forbidden_call; /* the number of a system call that a peer has made */
+	atomic_int finished;
+} * shared;
 
 struct game {
-	struct work work;
+	struct request request;
 	bool serves;
 };
 
@@ -28,7 +32,7 @@ static void leave(void)
 
 static void on_forbidden_call(int signo, siginfo_t *info, void *context)
 {
-	*forbidden_call = info->si_syscall;
+	shared->forbidden_call = info->si_syscall;
 	leave();
 }
 
@@ -37,7 +41,7 @@ static void await(struct ibv_cq *cq)
 	struct ibv_wc wc;
 
 	while (!ibv_poll_cq(cq, 1, &wc)) {
-		if (*forbidden_call != NONE)
+		if (shared->forbidden_call != NONE)
 			leave();
 		sched_yield();
 	}
@@ -47,13 +51,17 @@ static void await(struct ibv_cq *cq)
 /* Each side keeps a receive posted ahead of the other's send. */
 static void play(struct side *side, const struct game *game, int rounds)
 {
+	bool receives = opcodes[game->request.wr.opcode].received_as;
+	struct request request = game->request;
+
 	while (rounds--) {
-		post_recv(side, .offset = KIB, .length = KIB);
-		if (!game->serves)
+		if (receives)
+			post_recv(side, .offset = ROOM, .length = ROOM);
+		if (receives && !game->serves)
 			await(side->recv_cq);
-		expect_ok(try_send(side, &game->work));
+		expect_ok(request_post(side, &request));
 		await(side->send_cq);
-		if (game->serves)
+		if (receives && game->serves)
 			await(side->recv_cq);
 	}
 }
@@ -71,23 +79,34 @@ static void play_step(struct side *side, void *arg)
 	expect_ok(sigaction(SIGSYS, &action, NULL));
 	expect_ok(allow_only_syscalls(allowed, ARRAY_SIZE(allowed)));
 	play(&own, arg, ROUNDS);
+	/* The other may still be using this side's memory. */
+	shared->finished++;
+	while (shared->finished < 2 && shared->forbidden_call == NONE)
+		sched_yield();
 	leave();
 }
 
-static void expect_no_system_call(struct work work)
+static void expect_no_system_call(const struct side_config *config, struct work work)
 {
-	struct side *sides[] = { side_spawn(NULL), side_spawn(NULL) };
+	struct side *sides[2];
 
+	shared = shared_alloc(sizeof(*shared));
+	shared->forbidden_call = NONE;
+	for (int i = 0; i < 2; i++)
+		sides[i] = side_spawn(config);
 	describe("%s of %u bytes, flags %#x", opcodes[work.opcode].name, work.length, work.flags);
 	sides_reconnect(sides[0], sides[1]);
 	for (int i = 0; i < 2; i++)
-		post_recv(sides[i], .offset = KIB, .length = KIB);
-	for (int i = 0; i < 2; i++)
-		peer_start(sides[i]->peer, play_step, &(struct game){ work, i },
-			   sizeof(struct game));
+		post_recv(sides[i], .offset = ROOM, .length = ROOM);
+	for (int i = 0; i < 2; i++) {
+		struct game game = { .serves = i };
+
+		request_init(&game.request, sides[i], &work);
+		peer_start(sides[i]->peer, play_step, &game, sizeof(game));
+	}
 	for (int i = 0; i < 2; i++)
 		expect_eq(peer_wait_exit(sides[i]->peer), 0);
-	expect_eq(*forbidden_call, NONE);
+	expect_eq(shared->forbidden_call, NONE);
 	close_sides();
 }
 
@@ -100,16 +119,26 @@ static void small_sends_make_no_system_call(void **state)
 		{ .opcode = IBV_WR_SEND_WITH_IMM, .length = 256 },
 	};
 
-	forbidden_call = shared_alloc(sizeof(*forbidden_call));
-	*forbidden_call = NONE;
 	for (size_t i = 0; i < ARRAY_SIZE(works); i++)
-		expect_no_system_call(works[i]);
+		expect_no_system_call(NULL, works[i]);
+}
+
+static void the_direct_path_makes_no_system_call(void **state)
+{
+	struct side_config config = default_config;
+
+	config.shareable = true;
+	for (enum ibv_wr_opcode opcode = 0; opcode < RC_OPCODES; opcode++)
+		expect_no_system_call(
+			&config, (struct work){ .opcode = opcode,
+						.length = opcodes[opcode].atomic ? 8 : 16 * KIB });
 }
 
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(small_sends_make_no_system_call),
+		TEST(the_direct_path_makes_no_system_call),
 	};
 
 	return RUN_TESTS(tests, argv);

@@ -92,4 +92,9 @@ void abi_set_ops(struct verbs_context *context, const struct umbra_ops *ops);
 /* Whether the libibverbs in this process lays out its structures as the one built against. */
 bool abi_layout_matches(void);
 
+struct abi_buf;
+
+void *abi_alloc_buf(struct ibv_pd *pd, size_t length, struct abi_buf **out);
+void abi_free_buf(struct abi_buf *buf);
+
 #endif

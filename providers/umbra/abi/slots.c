@@ -102,6 +102,8 @@ static const struct {
 	void (*function)(void);
 	uint8_t slot[LAYOUT_COUNT];
 } derived[] = {
+	{ (void (*)(void))abi_alloc_buf, { 0, 0, 0, 1, 1 } },
+	{ (void (*)(void))abi_free_buf, { 0, 0, 0, 43, 45 } },
 	{ (void (*)(void))abi_query_port_speed, { 0, 0, 64, 66, 72 } },
 	{ (void (*)(void))abi_reg_mr_ex, { 0, 71, 73, 75, 83 } },
 };

@@ -258,5 +258,5 @@ bool client_may_access(uint32_t id, uint64_t addr, uint32_t len, bool write)
 	struct client *client = client_find(id);
 
 	return client && addr + len >= addr &&
-	       maps_allow(client->tasks_fd, "../maps", addr, addr + len, write);
+	       maps_allow(client->tasks_fd, "../maps", addr, addr + len, write, NULL);
 }

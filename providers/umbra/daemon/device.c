@@ -9,6 +9,7 @@
 
 #include "daemon/client.h"
 #include "daemon/commands.h"
+#include "daemon/memory.h"
 #include "device/gid.h"
 #include "device/lane.h"
 
@@ -33,6 +34,11 @@ static int get_memory(struct node *self, uint32_t id, int *fd)
 	return client ? duplicate(client->memory_fd, fd) : ESRCH;
 }
 
+static int get_file(struct node *self, uint32_t id, int *fd)
+{
+	return file_fd(id) < 0 ? ENOENT : duplicate(file_fd(id), fd);
+}
+
 static int is_stopped(struct node *self, uint32_t lane, bool *stopped)
 {
 	*stopped = client_lane_is_stopped(lane);
@@ -51,8 +57,8 @@ static void notify(struct node *self, enum umbra_notice kind, uint32_t id, uint3
 
 int device_init(uint64_t node_guid)
 {
-	static const struct node_ops ops = { get_segment, get_memory, is_stopped, may_access,
-					     notify };
+	static const struct node_ops ops = { get_segment, get_memory, get_file,
+					     is_stopped,  may_access, notify };
 	int err = heap_init();
 
 	if (!err)

@@ -34,6 +34,7 @@ static struct table tables[SHM_TABLES] = {
 	[SHM_DM] = { .name = "piece of device memory",
 		     .limit = UMBRA_MAX_DM_BYTES / SHM_LINE / 2,
 		     .min_free = 128 },
+	[SHM_FILE] = { .name = "file", .limit = UMBRA_MAX_FILES, .min_free = 128 },
 	/* Pools hold idle keys beside those in use. */
 	[SHM_KEY] = { "memory key", UMBRA_MAX_MR + UMBRA_MAX_MW + UMBRA_MAX_MR / 2,
 		      .min_free = 1024 },
@@ -164,6 +165,7 @@ static void release(struct reclaim *item)
 	free(object);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): two deep at most, from a hold to a QP to its XRC domain. */
 void object_destroy(struct object *object)
 {
 	struct table *table = &tables[object->table];

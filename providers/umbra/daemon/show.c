@@ -105,6 +105,10 @@ static bool describe_mr(struct json_object *row, struct object *object)
 	row_put_number(row, "pd", view.pd);
 	row_put_hex(row, "iova", view.iova);
 	row_put_number(row, "length", view.length);
+	row_put_text(row, "path",
+		     view.file || view.kind == KEY_DEVICE ? "direct" :
+		     view.kind == KEY_LIST		  ? "pieces" :
+							    "syscall");
 	row_put_text(row, "access", access_text(view.access).text);
 	return true;
 }

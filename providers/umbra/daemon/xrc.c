@@ -3,11 +3,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "daemon/client.h"
+#include "daemon/memory.h"
 #include "device/qp.h"
 
 enum {
@@ -63,15 +63,6 @@ static void teardown(struct object *object)
 		close(xrcd->fd);
 }
 
-/* By path only: keeping the caller's own open file would keep its locks, or a pipe, alive. */
-static int pin_inode(int fd)
-{
-	char path[32];
-
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-	return open(path, O_PATH | O_CLOEXEC);
-}
-
 static struct xrcd *create_xrcd(struct request *req, const struct stat *st)
 {
 	struct xrcd *xrcd = object_create(req, SHM_XRCD, sizeof(*xrcd));
@@ -79,7 +70,8 @@ static struct xrcd *create_xrcd(struct request *req, const struct stat *st)
 	if (!xrcd)
 		return NULL;
 	xrcd->object.teardown = teardown;
-	xrcd->fd = req->num_in_fds ? pin_inode(req->in_fds[0]) : -1;
+	/* By path only: keeping the caller's own open file would keep its locks, or a pipe, alive. */
+	xrcd->fd = req->num_in_fds ? file_reopen(req->in_fds[0], O_PATH) : -1;
 	if (req->num_in_fds && xrcd->fd < 0) {
 		object_destroy(&xrcd->object);
 		errno = request_refuse(req, EMFILE, "the daemon cannot keep the file");

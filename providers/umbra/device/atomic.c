@@ -108,15 +108,18 @@ enum copy_result atomic_execute(struct step *step, const struct span *span,
 {
 	struct guard *lock = &step->guards[GUARD_ATOMIC_LOCK];
 	struct span piece = *span, *target = &piece;
+	bool direct;
 	enum copy_result result;
 
 	if (piece.kind == SPAN_LIST && !key_narrow(step->node, &piece))
 		return span_still_valid(span) ? COPY_BAD_TARGET : COPY_AGAIN;
-	if (piece.len < sizeof(*old) || piece.kind == SPAN_NULL ||
-	    (piece.backing == KEY_DEVICE && piece.addr % 8))
+	direct = piece.backing == KEY_DEVICE || piece.file;
+	if (piece.len < sizeof(*old) || piece.kind == SPAN_NULL || (direct && piece.addr % 8))
 		return COPY_BAD_TARGET;
-	if (piece.backing == KEY_DEVICE)
-		return execute_directly(step, target, wqe, old);
+	memory_go_direct(step->node, &piece, true);
+	if (direct)
+		return piece.kind == SPAN_FOREIGN ? COPY_NO_RESOURCE :
+						    execute_directly(step, target, wqe, old);
 
 	lock->word = lock_for(step->node, target->addr);
 	if (!acquire(step, lock)) {

@@ -17,6 +17,8 @@ enum umbra_command {
 	CMD_MAY_ACCESS, /* cmd_range; fails unless it is mapped with those rights */
 	CMD_IMPORT, /* cmd_object names an object of a context on the same open file */
 	CMD_CREATE_DM, /* cmd_id that is a length -> cmd_id */
+	CMD_CREATE_FILE, /* cmd_id that is 1 for writable, and a descriptor that names it -> cmd_id */
+	CMD_GET_FILE, /* cmd_id -> its descriptor */
 	CMD_CREATE_KEYS, /* cmd_create_keys -> cmd_keys */
 	CMD_DESTROY_KEYS, /* cmd_keys */
 	CMD_CREATE_CQ, /* cmd_create_cq -> cmd_id */

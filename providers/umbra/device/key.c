@@ -29,6 +29,7 @@ static always_inline struct shm_key *read_entry(struct node *node, uint32_t key,
 		view->qpn = entry->qpn;
 		view->kind = entry->kind;
 		view->role = entry->role;
+		view->file = view->kind == KEY_HOST && !entry->capacity ? entry->file : 0;
 	} while (unlikely(entry->state != *state));
 	return entry;
 }
@@ -112,6 +113,7 @@ bool key_resolve(struct node *node, const struct key_use *use, struct span *span
 
 	*span = (struct span){
 		.addr = view.addr + (use->iova - view.iova),
+		.file = view.file ? view.file + (use->iova - view.iova) : 0,
 		.len = use->length,
 		.client = view.client,
 		.kind = view.client == node->id ? SPAN_LOCAL : SPAN_FOREIGN,
@@ -262,6 +264,8 @@ static void describe(struct shm_key *entry, uint32_t key, const struct key_view 
 	store_release(&entry->access, view->access);
 	store_release(&entry->parent, view->parent);
 	store_release(&entry->qpn, view->qpn);
+	if (!entry->capacity)
+		store_release(&entry->file, view->file);
 	store_release(&entry->kind, view->kind);
 	store_release(&entry->top_tag, max_u64(entry->top_tag, key & KEY_LAST_TAG));
 }

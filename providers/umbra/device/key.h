@@ -55,7 +55,10 @@ struct shm_key {
 	_Atomic uint8_t role;
 	_Atomic uint8_t top_tag; /* the highest that the entry has had */
 	_Atomic uint8_t capacity;
-	_Atomic uint64_t pieces; /* ref to that many */
+	union {
+		_Atomic uint64_t pieces; /* with a capacity: a ref to that many */
+		_Atomic uint64_t file; /* without: addr's place in a file (file.h), or zero */
+	};
 };
 static_assert(sizeof(struct shm_key) == 64, "key");
 
@@ -64,6 +67,7 @@ struct key_view {
 	uint64_t iova;
 	uint64_t length;
 	uint64_t addr;
+	uint64_t file;
 	uint32_t pd;
 	uint32_t client;
 	uint32_t access;
@@ -94,6 +98,7 @@ enum span_kind {
 /* Contiguous bytes, and the key entry whose state must not change for them to be touched. */
 struct span {
 	uint64_t addr;
+	uint64_t file; /* the same place in a file, or zero: see file.h */
 	uint32_t len;
 	uint32_t client;
 	enum span_kind kind;

@@ -173,6 +173,12 @@ static void await_step(struct shm_lane *lane)
 		sys_backoff(&rounds);
 }
 
+void lane_await_own(struct node *node)
+{
+	for (uint32_t i = 0; i < node->num_lanes; i++)
+		await_step(node->lanes[i].shm);
+}
+
 void lane_quiesce(struct node *node, uint32_t client)
 {
 	uint32_t count = shm_num_lanes(node->fabric);

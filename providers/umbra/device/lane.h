@@ -86,6 +86,9 @@ static inline void lane_unmark(struct shm_lane *lane)
  */
 void lane_quiesce(struct node *node, uint32_t client);
 
+/* Returns once the steps that the node's own threads are in have ended. */
+void lane_await_own(struct node *node);
+
 /* Cancels the copies of other lanes under atomic locks. Returns false if one may still happen. */
 bool lane_cancel_atomics(struct node *node, struct shm_lane *self);
 

@@ -90,7 +90,7 @@ void umbra_log(enum umbra_log_level level, const char *fmt, ...)
 	errno = saved_errno;
 }
 
-int umbra_refuse(int err, const char *fmt, ...)
+void umbra_log_refusal(int err, const char *fmt, ...)
 {
 	if (umbra_log_enabled(UMBRA_LOG_WARN)) {
 		const char *name = strerrorname_np(err);
@@ -103,7 +103,6 @@ int umbra_refuse(int err, const char *fmt, ...)
 		umbra_log(UMBRA_LOG_WARN, "%s (%s)", why, name ? name : "unknown error");
 	}
 	errno = err;
-	return err;
 }
 
 int umbra_explain(char *why, size_t why_len, int err, const char *fmt, ...)

@@ -27,11 +27,18 @@ bool umbra_log_enabled(enum umbra_log_level level);
  */
 void umbra_log(enum umbra_log_level level, const char *fmt, ...) UMBRA_PRINTF(2, 3);
 
+void umbra_log_refusal(int err, const char *fmt, ...) UMBRA_PRINTF(2, 3) __attribute__((cold));
+
 /*
  * Every refusal passes through here: it logs why at warn level, followed by the name of @err, sets
- * errno to @err and returns @err.
+ * errno to @err and yields @err. As a macro it lets compilers and analyzers see that value.
  */
-int umbra_refuse(int err, const char *fmt, ...) UMBRA_PRINTF(2, 3) __attribute__((cold));
+#define umbra_refuse(err, ...)                            \
+	({                                                \
+		int refusal_ = (err);                     \
+		umbra_log_refusal(refusal_, __VA_ARGS__); \
+		refusal_;                                 \
+	})
 
 /* Formats a reason into @why for the caller to report, and returns @err. */
 int umbra_explain(char *why, size_t why_len, int err, const char *fmt, ...) UMBRA_PRINTF(4, 5);

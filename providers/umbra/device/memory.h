@@ -3,6 +3,7 @@
 #ifndef UMBRA_DEVICE_MEMORY_H
 #define UMBRA_DEVICE_MEMORY_H
 
+#include "device/file.h"
 #include "device/step.h"
 
 enum copy_result {
@@ -28,6 +29,19 @@ static inline uint32_t last_word_len(uint64_t addr, uint32_t len)
  */
 enum copy_result memory_copy(struct step *step, const struct span *to, const struct span *from,
 			     uint32_t len, bool ordered);
+
+/* Turns a foreign span into a shared one, if it lies in a file that can be mapped. */
+static inline void memory_go_direct(struct node *node, struct span *span, bool write)
+{
+	char *bytes = span->file && span->kind == SPAN_FOREIGN ?
+			      file_at(node, span->file, span->len, write) :
+			      NULL;
+
+	if (bytes) {
+		span->addr = (uintptr_t)bytes;
+		span->kind = SPAN_SHARED;
+	}
+}
 
 /* Marks the lane for direct access to @span, until lane_unmark(). Fails if it has been revoked. */
 bool memory_enter_shared(struct step *step, const struct span *span);

@@ -14,14 +14,17 @@
 #include "device/util.h"
 
 #define NODE_MAX_LANES 64
+#define NODE_FILES (2 * UMBRA_MAX_FILES)
 
 struct node;
+struct node_file;
 
 /* What the daemon does for a node. Those that return an int return a positive errno. */
 struct node_ops {
 	/* The caller closes the descriptor. */
 	int (*get_segment)(struct node *node, uint32_t index, int *fd);
 	int (*get_memory)(struct node *node, uint32_t client, int *fd);
+	int (*get_file)(struct node *node, uint32_t id, int *fd);
 	int (*is_stopped)(struct node *node, uint32_t lane, bool *stopped);
 	bool (*may_access)(struct node *node, uint32_t client, uint64_t addr, uint32_t len,
 			   bool write);
@@ -56,6 +59,9 @@ struct node {
 	pthread_mutex_t lock; /* for filling the caches; lookups take no lock */
 	uint32_t num_peer_fds;
 	uint32_t next_victim;
+	_Atomic uint32_t num_files;
+	struct node_file *_Atomic retired_files; /* a step may still be using them */
+	struct node_file *_Atomic files[NODE_FILES];
 	struct node_segment segments[SHM_MAX_SEGMENTS];
 	struct node_peer peers[SHM_CLIENT_SLOTS];
 	char *_Atomic chunks[SHM_TABLES][SHM_MAX_CHUNKS];

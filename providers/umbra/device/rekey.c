@@ -109,6 +109,7 @@ static enum outcome bind_window(struct step *step, struct shm_qp *qp, uint32_t q
 
 	/* The region cannot go while the window is bound, so the window leads straight to memory. */
 	view.addr += use.iova - view.iova;
+	view.file += view.file ? use.iova - view.iova : 0;
 	view.iova = wqe->imm & IBV_ACCESS_ZERO_BASED ? 0 : use.iova;
 	view.length = length;
 	view.access = wqe->imm & ~IBV_ACCESS_LOCAL_WRITE;

@@ -52,10 +52,12 @@ static enum copy_result piece_at(struct step *step, const struct sgl *sgl, uint3
 		offset -= span++->len;
 	*piece = *span;
 	piece->addr += offset;
+	piece->file += piece->file ? offset : 0;
 	piece->len -= offset;
-	if (likely(piece->kind != SPAN_LIST) || key_narrow(step->node, piece))
-		return COPY_OK;
-	return span_still_valid(span) ? fault : COPY_AGAIN;
+	if (unlikely(piece->kind == SPAN_LIST) && !key_narrow(step->node, piece))
+		return span_still_valid(span) ? fault : COPY_AGAIN;
+	memory_go_direct(step->node, piece, fault == COPY_BAD_TARGET);
+	return COPY_OK;
 }
 
 enum copy_result sgl_read(struct step *step, const struct sgl *from, uint32_t offset, void *buf,

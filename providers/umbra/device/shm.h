@@ -50,6 +50,7 @@ static inline uint64_t shm_ref(uint32_t segment, uint32_t offset)
 enum shm_table {
 	SHM_PD,
 	SHM_DM,
+	SHM_FILE,
 	SHM_KEY,
 	SHM_CQ,
 	SHM_XRCD,
@@ -71,7 +72,7 @@ enum shm_table {
 static inline uint32_t shm_entry_size(enum shm_table table)
 {
 	static const uint16_t sizes[SHM_TABLES] = {
-		[SHM_PD] = 64,	[SHM_DM] = 64,	 [SHM_KEY] = 64,  [SHM_CQ] = 64,
+		[SHM_PD] = 64,	[SHM_DM] = 64,	 [SHM_FILE] = 8,  [SHM_KEY] = 64, [SHM_CQ] = 64,
 		[SHM_XRCD] = 8, [SHM_SRQ] = 256, [SHM_QP] = 1024, [SHM_HOLD] = 8,
 	};
 

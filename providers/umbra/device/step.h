@@ -55,12 +55,19 @@ static inline bool step_still_valid(const struct step *step)
 	return true;
 }
 
-/* Ends the step with STEP_FAILED. */
-enum outcome step_fail(struct step *step, enum ibv_wc_status status, const char *fmt, ...)
-	UMBRA_PRINTF(3, 4) __attribute__((cold));
+/* Sets step->why. */
+void step_say(struct step *step, const char *fmt, ...) UMBRA_PRINTF(2, 3) __attribute__((cold));
 
-/* Ends the step with @outcome, which makes the request wait. */
-enum outcome step_wait(struct step *step, enum outcome outcome, const char *fmt, ...)
-	UMBRA_PRINTF(3, 4);
+/* Yields STEP_FAILED. */
+#define step_fail(step, wc_status, ...)       \
+	({                                    \
+		step_say(step, __VA_ARGS__);  \
+		(step)->status = (wc_status); \
+		STEP_FAILED;                  \
+	})
+
+/* Yields @outcome, which makes the request wait. The reason's arguments are seldom evaluated. */
+#define step_wait(step, outcome, ...) \
+	((step)->explain ? step_say(step, __VA_ARGS__) : (void)0, (outcome))
 
 #endif

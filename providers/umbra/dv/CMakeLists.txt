@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
 add_library(umbradv SHARED umbradv.c)
+target_link_libraries(umbradv PRIVATE umbra-common)
 target_include_directories(umbradv PUBLIC ${PROJECT_SOURCE_DIR}/include ${IBVERBS_INCLUDE_DIRS})
 
 set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/libumbra.map)
@@ -17,7 +18,9 @@ install(FILES ${PROJECT_SOURCE_DIR}/include/infiniband/umbradv.h
   DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/infiniband)
 
 install(FILES man/umbradv.7 DESTINATION ${CMAKE_INSTALL_MANDIR}/man7)
-install(FILES man/umbradv_alloc_mr.3 man/umbradv_is_supported.3 man/umbradv_post_reg_mr.3
+install(FILES man/umbradv_alloc_buf.3 RENAME umbradv_free_buf.3
   DESTINATION ${CMAKE_INSTALL_MANDIR}/man3)
+install(FILES man/umbradv_alloc_buf.3 man/umbradv_alloc_mr.3 man/umbradv_is_supported.3
+  man/umbradv_post_reg_mr.3 DESTINATION ${CMAKE_INSTALL_MANDIR}/man3)
 install(FILES man/umbradv_alloc_mr.3 RENAME umbradv_dealloc_mr.3
   DESTINATION ${CMAKE_INSTALL_MANDIR}/man3)

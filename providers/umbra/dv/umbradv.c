@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "device/buffer.h"
 #include "device/profile.h"
 #include "dv/ops.h"
 
@@ -42,4 +43,14 @@ int umbradv_post_reg_mr(struct ibv_qp *qp, const struct umbradv_reg_wr *wr)
 	const struct dv_ops *ops = ops_of(qp->context);
 
 	return ops ? ops->post_reg_mr(qp, wr) : EOPNOTSUPP;
+}
+
+void *umbradv_alloc_buf(size_t length)
+{
+	return buffer_alloc(length);
+}
+
+void umbradv_free_buf(void *buf)
+{
+	buffer_free(buf);
 }

@@ -115,8 +115,11 @@ static const struct umbra_ops umbra_ops = {
 /* Sets up everything from ctx->node_forks to ctx->dv, which must be zeroed. */
 static int start(struct umbra_context *ctx)
 {
+	const char *direct = secure_getenv("UMBRA_DIRECT");
 	int err;
 
+	ctx->direct = !direct || strcmp(direct, "off") != 0;
+	LIST_INIT(&ctx->files);
 	spin_setup();
 	pthread_mutex_init(&ctx->lock, NULL);
 	pthread_mutex_init(&ctx->waiting_lock, NULL);
@@ -154,6 +157,7 @@ static int adopt(struct umbra_context *ctx)
 	err = start(ctx);
 	if (err) {
 		ctx->node = parent->node;
+		ctx->maps_fd = -1;
 		ctx->node_forks = ctx->forks;
 		ctx->socket = parent->socket;
 	} else {

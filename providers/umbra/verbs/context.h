@@ -3,6 +3,7 @@
 #ifndef UMBRA_VERBS_CONTEXT_H
 #define UMBRA_VERBS_CONTEXT_H
 
+#include <errno.h>
 #include <sys/queue.h>
 
 #include "abi/plugin.h"
@@ -12,6 +13,7 @@
 #include "verbs/table.h"
 
 struct umbra_cq;
+struct umbra_file;
 struct umbra_keys;
 struct umbra_mw;
 struct umbra_qp;
@@ -25,6 +27,8 @@ struct umbra_context {
 	unsigned int node_forks; /* the same for the node and the socket, which come first */
 	struct umbra_context *parent; /* what it was before it was adopted, or NULL */
 	uint64_t guard;
+	int maps_fd; /* or -1 */
+	bool direct; /* peers may map the files behind its regions */
 
 	pthread_mutex_t call_lock;
 	int socket;
@@ -37,6 +41,7 @@ struct umbra_context {
 
 	pthread_mutex_t lock; /* for these lists; taken before any CQ's lock */
 	LIST_HEAD(, umbra_cq) cqs;
+	LIST_HEAD(, umbra_file) files;
 	LIST_HEAD(, umbra_mw) windows;
 
 	struct id_table qps;
@@ -69,7 +74,11 @@ static inline bool umbra_is_inherited(unsigned int forks)
 /* Makes an inherited context a client of its own, so that the child can make new objects in it. */
 int umbra_adopt(struct umbra_context *ctx);
 
-int umbra_refuse_inherited(const char *verb) __attribute__((cold));
+static inline int umbra_refuse_inherited(const char *verb)
+{
+	return umbra_refuse(
+		EPERM, "%s: the object was made before fork(), and belongs to the parent", verb);
+}
 
 /* Asks the daemon. Unless @verb is NULL, it adopts the context first, and logs a failure. */
 int umbra_command(struct umbra_context *ctx, const char *verb, struct umbra_call *call);

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "device/file.h"
 #include "device/lane.h"
 #include "device/memory.h"
 #include "verbs/context.h"
@@ -19,12 +20,6 @@ struct context_node {
 static struct umbra_context *context_of(struct node *node)
 {
 	return container_of(node, struct context_node, node)->ctx;
-}
-
-int umbra_refuse_inherited(const char *verb)
-{
-	return umbra_refuse(
-		EPERM, "%s: the object was made before fork(), and belongs to the parent", verb);
 }
 
 int umbra_command(struct umbra_context *ctx, const char *verb, struct umbra_call *call)
@@ -140,6 +135,11 @@ static int get_memory(struct node *node, uint32_t client, int *fd)
 	return get_descriptor(node, CMD_GET_MEMORY, client, fd);
 }
 
+static int get_file(struct node *node, uint32_t id, int *fd)
+{
+	return get_descriptor(node, CMD_GET_FILE, id, fd);
+}
+
 static int is_stopped(struct node *node, uint32_t lane, bool *stopped)
 {
 	struct cmd_id cmd = { .id = lane };
@@ -249,8 +249,8 @@ static int introduce(struct umbra_context *ctx, struct umbra_call *call, int *fa
 
 static int join_fabric(struct umbra_context *ctx, char *why, size_t why_len)
 {
-	static const struct node_ops ops = { get_segment, get_memory, is_stopped, may_access,
-					     notify };
+	static const struct node_ops ops = { get_segment, get_memory, get_file,
+					     is_stopped,  may_access, notify };
 	struct umbra_call call = { 0 };
 	int err, fd = -1;
 
@@ -267,8 +267,12 @@ static int join_fabric(struct umbra_context *ctx, char *why, size_t why_len)
 
 static void release(struct umbra_context *ctx)
 {
-	if (!umbra_is_inherited(ctx->node_forks))
+	if (!umbra_is_inherited(ctx->node_forks)) {
 		memory_unmap_guard(ctx->guard);
+		file_sweep(ctx->node, true);
+	}
+	if (ctx->maps_fd >= 0)
+		sys_close(ctx->maps_fd);
 	if (ctx->socket >= 0)
 		sys_close(ctx->socket);
 	node_cleanup(ctx->node);
@@ -287,6 +291,7 @@ int umbra_attach(struct umbra_context *ctx)
 	ctx->node = &holder->node;
 	ctx->node_forks = umbra_forks;
 	ctx->socket = -1;
+	ctx->maps_fd = syscall(SYS_openat, AT_FDCWD, "/proc/self/maps", O_RDONLY | O_CLOEXEC);
 	ctx->guard = memory_map_guard();
 	node_identify(ctx->node);
 	pthread_mutex_init(&ctx->call_lock, NULL);

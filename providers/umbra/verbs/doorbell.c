@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "device/engine.h"
+#include "device/file.h"
 #include "verbs/qp.h"
 
 static void unlist(struct umbra_context *ctx, struct umbra_qp *qp)
@@ -33,6 +34,8 @@ __attribute__((noinline)) void umbra_qp_run(struct umbra_qp *qp)
 	struct umbra_context *ctx = qp->ctx;
 	enum engine_result result = engine_run(ctx->node, qp->shm, &qp->route, UINT_MAX);
 
+	if (unlikely(load_relaxed(&ctx->node->retired_files)))
+		file_sweep(ctx->node, false);
 	if (likely(result == ENGINE_IDLE || result == ENGINE_BUSY))
 		return;
 	ask_for_backstop(qp);

@@ -33,12 +33,14 @@ int umbra_check_access(const char *verb, uint32_t access, uint32_t allowed)
 }
 
 /* Checks a range of this process's memory, and describes it in @view. */
-static int describe_range(const char *verb, struct key_view *view, void *addr, size_t length,
-			  uint64_t iova, uint32_t access)
+static int describe_range(const char *verb, struct ibv_pd *ibpd, struct key_view *view, void *addr,
+			  size_t length, uint64_t iova, uint32_t access)
 {
 	bool on_demand = access & IBV_ACCESS_ON_DEMAND;
 	bool write = access & IBV_ACCESS_LOCAL_WRITE;
+	struct umbra_context *ctx = to_umbra_context(ibpd->context);
 	int err = umbra_check_access(verb, access, ACCESS_OF_REGIONS);
+	struct mapping mapping;
 
 	*view = (struct key_view){
 		.iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
@@ -47,6 +49,8 @@ static int describe_range(const char *verb, struct key_view *view, void *addr, s
 		.access = access & ~IBV_ACCESS_OPTIONAL_RANGE,
 		.kind = on_demand ? KEY_DEMAND : KEY_HOST,
 	};
+	if (!err)
+		err = umbra_adopt(ctx);
 	if (err)
 		return err;
 	if (!length)
@@ -56,9 +60,12 @@ static int describe_range(const char *verb, struct key_view *view, void *addr, s
 				    verb, length, addr, iova);
 	if (on_demand && length == SIZE_MAX && access & IBV_ACCESS_HUGETLB)
 		return umbra_refuse(EINVAL, "%s: an implicit region cannot have HUGETLB", verb);
-	if (!on_demand && !umbra_range_is_accessible(addr, length, write))
+	if (on_demand)
+		return 0;
+	if (!umbra_range_inspect(ctx, addr, length, access, &mapping))
 		return umbra_refuse(EFAULT, "%s: the %zu bytes at %p are not all mapped %s", verb,
 				    length, addr, write ? "writable" : "readable");
+	view->file = umbra_file_get(ctx, &mapping, view->addr, length);
 	return 0;
 }
 
@@ -119,10 +126,18 @@ struct ibv_mr *umbra_reg_mr(struct ibv_pd *ibpd, void *addr, size_t length, uint
 			    int access)
 {
 	struct key_view view;
+	struct ibv_mr *mr;
 
-	if (describe_range("ibv_reg_mr", &view, addr, length, iova, access))
+	if (describe_range("ibv_reg_mr", ibpd, &view, addr, length, iova, access))
 		return NULL;
-	return umbra_make_mr("ibv_reg_mr", ibpd, &view);
+	mr = umbra_make_mr("ibv_reg_mr", ibpd, &view);
+	if (!mr) {
+		int err = errno;
+
+		umbra_file_put(to_umbra_context(ibpd->context), view.file);
+		errno = err;
+	}
+	return mr;
 }
 
 struct ibv_mr *umbra_alloc_null_mr(struct ibv_pd *ibpd)
@@ -177,6 +192,7 @@ static void deactivate(struct umbra_mr *mr, const struct key_view *view, bool fr
 		dm->users--;
 	if (mr->abi.type == ABI_MR_IMPORTED)
 		return; /* the key goes back to its pool when its owner unimports it */
+	umbra_file_put(ctx, view->file);
 	if (free_key)
 		umbra_key_put(ctx, &ctx->num_mrs, &mr->key);
 }
@@ -205,7 +221,7 @@ int umbra_rereg_mr(struct abi_mr *abi_mr, int flags, struct ibv_pd *ibpd, void *
 	struct umbra_context *ctx = to_umbra_context(abi_mr->ibv.context);
 	struct umbra_mr *mr = to_umbra_mr(&abi_mr->ibv);
 	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
-	struct key_view old, new;
+	struct key_view old, new = { 0 };
 	struct umbra_key key = mr->key;
 	int err;
 
@@ -216,14 +232,17 @@ int umbra_rereg_mr(struct abi_mr *abi_mr, int flags, struct ibv_pd *ibpd, void *
 		err = check_removal("ibv_rereg_mr", mr, &old);
 	if (!err)
 		err = describe_range(
-			"ibv_rereg_mr", &new, moves ? addr : (void *)(uintptr_t)old.addr,
+			"ibv_rereg_mr", ibpd, &new, moves ? addr : (void *)(uintptr_t)old.addr,
 			moves ? length : old.length, moves ? (uintptr_t)addr : old.iova,
 			flags & IBV_REREG_MR_CHANGE_ACCESS ? (uint32_t)access : old.access);
 	if (!err && moves)
 		err = umbra_key_get(ctx, "ibv_rereg_mr", POOL_MR, &ctx->num_mrs, UMBRA_MAX_MR + 1,
 				    &key);
-	if (err)
+	if (err) {
+		umbra_file_put(ctx, new.file);
+		errno = err;
 		return err;
+	}
 
 	deactivate(mr, &old, moves);
 	mr->key = key;
@@ -297,8 +316,7 @@ static int advise(struct umbra_pd *pd, const struct ibv_sge *sge, enum ibv_advis
 
 	/* The check brings the pages in. */
 	if (advice != IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT && sge->length &&
-	    !umbra_range_is_accessible((void *)(uintptr_t)(view.addr + offset), sge->length,
-				       write) &&
+	    !umbra_range_populate((void *)(uintptr_t)(view.addr + offset), sge->length, write) &&
 	    wait)
 		return umbra_refuse(EFAULT,
 				    "ibv_advise_mr: %u bytes at %#" PRIx64 " are not all mapped",

@@ -20,12 +20,12 @@ static const int send_ops[] = {
 	IBV_WR_BIND_MW,
 	IBV_WR_SEND_WITH_INV,
 	IBV_WR_TSO,
-#ifdef HAVE_WR_FLUSH
+#if ABI_RELEASE >= 45
 	WR_FLUSH,
 #else
 	NUM_OPCODES,
 #endif
-#ifdef HAVE_WR_ATOMIC_WRITE
+#if ABI_RELEASE >= 44
 	WR_ATOMIC_WRITE,
 #endif
 };
@@ -127,7 +127,7 @@ static void wr_atomic_fetch_add(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t re
 	begin_remote(ex, IBV_WR_ATOMIC_FETCH_AND_ADD, rkey, remote_addr)->compare_add = add;
 }
 
-#ifdef HAVE_WR_ATOMIC_WRITE
+#if ABI_RELEASE >= 44
 static void wr_atomic_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t remote_addr,
 			    const void *value)
 {
@@ -136,7 +136,7 @@ static void wr_atomic_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t remote
 }
 #endif
 
-#ifdef HAVE_WR_FLUSH
+#if ABI_RELEASE >= 45
 static void wr_flush(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t remote_addr, size_t length,
 		     uint8_t type, uint8_t level)
 {
@@ -260,10 +260,10 @@ void umbra_qp_extend(struct umbra_qp *qp)
 	ex->wr_set_inline_data_list = wr_set_inline_data_list;
 	ex->wr_set_sge = wr_set_sge;
 	ex->wr_set_sge_list = wr_set_sge_list;
-#ifdef HAVE_WR_ATOMIC_WRITE
+#if ABI_RELEASE >= 44
 	ex->wr_atomic_write = wr_atomic_write;
 #endif
-#ifdef HAVE_WR_FLUSH
+#if ABI_RELEASE >= 45
 	ex->wr_flush = wr_flush;
 #endif
 }

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 
+#include "device/file.h"
 #include "device/lane.h"
 #include "device/names.h"
 #include "device/peer.h"
@@ -347,6 +348,7 @@ static void dismantle(struct umbra_qp *qp)
 			qp->srq->users--;
 	}
 	peer_close_dead(node);
+	file_sweep(node, false);
 	umbra_log(UMBRA_LOG_INFO, "destroyed QP %#x", qp->qpn);
 	umbra_await_acks(&ibqp->mutex, &ibqp->cond, &ibqp->events_completed, events.async_events);
 }

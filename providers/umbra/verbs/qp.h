@@ -55,8 +55,7 @@ struct umbra_qp {
 	atomic_bool waiting; /* on the context's list; changes under that list's lock */
 	TAILQ_ENTRY(umbra_qp) waiting_link;
 
-	pthread_mutex_t
-		lock; /* for changes of state; taken before the queues' and the CQs' locks */
+	pthread_mutex_t lock; /* for changes of state; taken before the queues' and CQs' locks */
 	struct ibv_qp_attr attr; /* as last set */
 };
 

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: MIT
+#include "device/file.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "device/lane.h"
+
+/* Raw calls throughout: these mappings are no business of the application's memory hooks. */
+static void map(struct node_file *file, int fd)
+{
+	struct stat st;
+	long base;
+
+	if (syscall(SYS_fstat, fd, &st))
+		return;
+	file->length = min_u64(st.st_size, FILE_MAX_BYTES);
+	file->writable = (syscall(SYS_fcntl, fd, F_GETFL) & O_ACCMODE) == O_RDWR;
+	base = syscall(SYS_mmap, NULL, file->length, PROT_READ | (file->writable ? PROT_WRITE : 0),
+		       MAP_SHARED, fd, 0);
+	if (base == -1)
+		return;
+	syscall(SYS_madvise, base, file->length, MADV_DONTDUMP);
+	syscall(SYS_madvise, base, file->length, MADV_DONTFORK);
+	file->base = (char *)base;
+}
+
+static bool is_gone(struct node *node, uint32_t id)
+{
+	uint32_t slot = shm_slot_of(id, node->seed);
+	struct shm_file *entries = (void *)node->chunks[SHM_FILE][slot / SHM_CHUNK_ENTRIES];
+
+	return !entries || shm_id_of(entries[slot % SHM_CHUNK_ENTRIES].ident) != id;
+}
+
+/* These two need node->lock. */
+static void retire(struct node *node, struct node_file *_Atomic *place)
+{
+	struct node_file *file = *place;
+
+	*place = NULL;
+	file->next_retired = node->retired_files;
+	node->retired_files = file;
+	node->num_files--;
+}
+
+static void retire_gone(struct node *node, bool all)
+{
+	for (uint32_t i = 0; i < NODE_FILES && node->num_files; i++)
+		if (node->files[i] && (all || is_gone(node, node->files[i]->id)))
+			retire(node, &node->files[i]);
+}
+
+struct node_file *file_map(struct node *node, uint32_t id)
+{
+	struct node_file *_Atomic *place = &node->files[shm_slot_of(id, node->seed) % NODE_FILES];
+	struct node_file *file;
+	int fd;
+
+	if (!node_object(node, SHM_FILE, id))
+		return NULL;
+	pthread_mutex_lock(&node->lock);
+	retire_gone(node, false);
+	if (*place && (*place)->id != id)
+		retire(node, place);
+	file = *place;
+	if (!file && !node->ops->get_file(node, id, &fd)) {
+		file = calloc(1, sizeof(*file));
+		if (file) {
+			file->id = id;
+			map(file, fd);
+			*place = file;
+			node->num_files++;
+		}
+		sys_close(fd);
+	}
+	pthread_mutex_unlock(&node->lock);
+	return file;
+}
+
+void file_sweep(struct node *node, bool all)
+{
+	struct node_file *file, *next;
+
+	if (!node->num_files && !node->retired_files)
+		return;
+	pthread_mutex_lock(&node->lock);
+	retire_gone(node, all);
+	file = atomic_exchange(&node->retired_files, NULL);
+	pthread_mutex_unlock(&node->lock);
+
+	if (file)
+		lane_await_own(node);
+	for (; file; file = next) {
+		next = file->next_retired;
+		if (file->base)
+			syscall(SYS_munmap, file->base, file->length);
+		free(file);
+	}
+}
