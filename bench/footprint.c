@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* What this process and its fabric's daemon hold. */
+/* What this process, its partner and their daemon hold. */
 #include <dirent.h>
 #include <limits.h>
 #include <stdio.h>
@@ -46,17 +46,26 @@ long descriptors(long pid)
 	return count;
 }
 
-double growth(long (*gauge)(long pid), repeat_fn *repeat, void *arg, size_t count)
+long daemon_pid(void)
 {
 	const char *fabric = getenv("UMBRA_DIR");
-	long daemon, before, after;
 	char lock[PATH_MAX];
 
 	require(fabric, "UMBRA_DIR");
 	snprintf(lock, sizeof(lock), "%s/lock", fabric);
-	daemon = read_number(lock, "");
-	before = gauge(getpid()) + gauge(daemon);
+	return read_number(lock, "");
+}
+
+static long total(long (*gauge)(long pid))
+{
+	return gauge(getpid()) + gauge(daemon_pid()) + (partner_pid ? gauge(partner_pid) : 0);
+}
+
+double growth(long (*gauge)(long pid), repeat_fn *repeat, void *arg, size_t count)
+{
+	long before = total(gauge), after;
+
 	repeat(arg, count);
-	after = gauge(getpid()) + gauge(daemon);
+	after = total(gauge);
 	return after > before ? (double)(after - before) : 0;
 }

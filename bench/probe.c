@@ -7,10 +7,12 @@
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -40,6 +42,7 @@ static const struct {
 	{ "fast_reg", probe_fast_reg, 1 },
 	{ "fast_reg_syscalls", probe_fast_reg_syscalls, MAX_COUNT },
 	{ "connect", probe_connect, MAX_COUNT },
+	{ "connect_channels", probe_connect_channels, MAX_COUNT },
 	{ "connect_memory", probe_connect_memory, MAX_COUNT },
 	{ "connect_descriptors", probe_connect_descriptors, MAX_COUNT },
 #endif
@@ -51,6 +54,8 @@ static struct {
 	void *arg;
 	sem_t started;
 } partner;
+
+long partner_pid;
 
 void require(bool ok, const char *what)
 {
@@ -125,6 +130,20 @@ void start_partner(repeat_fn *repeat, void *arg)
 	require(!errno, "pthread_create");
 	pthread_detach(thread);
 	sem_wait(&partner.started);
+}
+
+void fork_partner(repeat_fn *repeat, void *arg)
+{
+	pid_t parent = getpid();
+
+	partner_pid = fork();
+	require(partner_pid >= 0, "fork");
+	if (partner_pid)
+		return;
+	require(!prctl(PR_SET_PDEATHSIG, SIGKILL) && getppid() == parent, "follow the parent");
+	pin(partner.cpu);
+	repeat(arg, (size_t)-1);
+	_exit(EXIT_SUCCESS);
 }
 
 static size_t number(const char *text, size_t min, size_t max)

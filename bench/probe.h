@@ -29,10 +29,15 @@ double time_each(repeat_fn *repeat, void *arg);
 /* Repeats an operation on the second CPU until the process exits; @arg must last as long. */
 void start_partner(repeat_fn *repeat, void *arg);
 
+/* The same in a child process, whose id is then in @partner_pid. */
+void fork_partner(repeat_fn *repeat, void *arg);
+extern long partner_pid;
+
+long daemon_pid(void);
 long resident_kib(long pid);
 long descriptors(long pid);
 
-/* By how much a run raises @gauge, for this process and the daemon together; 0 if it falls. */
+/* By how much a run raises @gauge, for this process, its partner and the daemon; 0 if it falls. */
 double growth(long (*gauge)(long pid), repeat_fn *repeat, void *arg, size_t count);
 
 double probe_cache_line(size_t unused);
@@ -55,6 +60,7 @@ double probe_fast_reg(size_t unused);
 double probe_fast_reg_syscalls(size_t count);
 
 double probe_connect(size_t count);
+double probe_connect_channels(size_t count);
 double probe_connect_memory(size_t count);
 double probe_connect_descriptors(size_t count);
 

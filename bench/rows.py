@@ -88,6 +88,7 @@ ROWS = (
     Row("fast_reg", DeviceProbe("fast_reg"), Probe("syscall")),
     Row("fast_reg/10000", DeviceProbe("fast_reg_syscalls", 10**4), target=0, counted="calls"),
     Row("connect/1000", DeviceProbe("connect", 1000), target=1e6),
+    Row("connect/1000/channels", DeviceProbe("connect_channels", 1000), target=1e6),
     Row("connect/1000/growth", DeviceProbe("connect_memory", 1000), target=FLAT_KIB, counted="KiB"),
     Row("connect/1000/fds", DeviceProbe("connect_descriptors", 1000), target=0, counted="more"),
     *(stream("blockio", n, Blockio(n), Probe("tcp_blockio", n), target=1) for n in (4 * KIB, MIB)),

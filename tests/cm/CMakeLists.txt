@@ -10,7 +10,8 @@ foreach(topic bind connect death)
 endforeach()
 umbra_add_test(cm_channel SOURCES channel.c LIBRARIES cm-harness LABELS threads AS_NOBODY)
 umbra_add_test(cm_commands SOURCES commands.c LIBRARIES umbra-harness AS_NOBODY)
-umbra_add_test(cm_link SOURCES link.c ${daemon}/cm/link.c ${daemon}/loop.c LIBRARIES umbra-harness)
+umbra_add_test(cm_link SOURCES link.c ${daemon}/cm/link.c ${daemon}/loop.c
+  LIBRARIES umbra-common umbra-harness)
 umbra_add_test(cm_raise SOURCES raise.c LIBRARIES umbrad-core umbra-harness)
 
 add_executable(cm-network network.c)

@@ -6,6 +6,7 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include "device/linger.h"
 #include "device/util.h"
 
 static RB_HEAD(timer_tree, loop_timer) timers = RB_INITIALIZER(&timers);
@@ -116,17 +117,23 @@ int loop_init(void)
 
 int loop_run(void)
 {
+	bool called = false;
+
 	for (stopping = false; !stopping;) {
 		int err = set_alarm_clock();
 
 		if (err)
 			return err;
+		if (called)
+			umbra_linger(epoll_fd);
+		called = false;
 		batch_len = epoll_wait(epoll_fd, batch, ARRAY_SIZE(batch), -1);
 		if (batch_len < 0 && errno != EINTR)
 			return errno;
 		for (int i = 0; i < batch_len && !stopping; i++) {
 			struct loop_watch *watch = batch[i].data.ptr;
 
+			called |= watch != &alarm_clock;
 			if (watch)
 				watch->ready(watch, batch[i].events);
 		}

@@ -13,6 +13,7 @@
 
 #include "device/fabric.h"
 #include "device/launch.h"
+#include "device/linger.h"
 #include "device/log.h"
 #include "device/message.h"
 #include "device/util.h"
@@ -54,6 +55,8 @@ int umbra_ctrl_call(int fd, struct umbra_call *call)
 
 	err = umbra_message_send(fd, (struct umbra_ctrl_header){ .op = call->op }, call->in,
 				 call->in_len, call->in_fds, call->num_in_fds);
+	if (!err)
+		umbra_linger(fd);
 	/* A daemon that turns a caller away says why before it closes. */
 	if (!err || err == EPIPE)
 		err = umbra_message_receive(fd, &reply);

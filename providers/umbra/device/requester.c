@@ -202,6 +202,7 @@ enum outcome requester_step(struct step *step, struct shm_qp *qp, uint64_t state
 	msg.from = qp;
 	msg.from_qpn = shm_id_of(state);
 	msg.sl = 0;
+	msg.list = NULL;
 	outcome = load_request(step, &msg, load_relaxed(&qp->sq.done));
 	if (unlikely(outcome))
 		return outcome;

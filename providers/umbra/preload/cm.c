@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 
 #include "device/ctrl.h"
+#include "device/linger.h"
 #include "device/log.h"
 #include "device/sys.h"
 #include "device/util.h"
@@ -214,6 +215,8 @@ static int await_event(int fd)
 {
 	char byte;
 
+	if (!(syscall(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK))
+		umbra_linger(fd);
 	return recv(fd, &byte, sizeof(byte), MSG_PEEK) < 0 ? errno : 0;
 }
 

@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef UMBRA_DEVICE_LINGER_H
+#define UMBRA_DEVICE_LINGER_H
+
+/*
+ * Call before blocking on @fd when input is likely to come at once. Waking a CPU that has gone idle
+ * takes several times as long as a command does, so this watches @fd for a moment instead.
+ */
+void umbra_linger(int fd);
+
+#endif
