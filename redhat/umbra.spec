@@ -28,6 +28,7 @@ BuildRequires:  pkgconfig(libbsd)
 BuildRequires:  pkgconfig(libibverbs)
 BuildRequires:  pkgconfig(libnl-route-3.0)
 BuildRequires:  pkgconfig(librdmacm)
+BuildRequires:  pkgconfig(valgrind)
 %if %{with check}
 BuildRequires:  iproute
 BuildRequires:  pkgconfig(cmocka)

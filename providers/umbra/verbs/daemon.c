@@ -11,6 +11,7 @@
 #include "device/lane.h"
 #include "device/memory.h"
 #include "verbs/context.h"
+#include "verbs/memcheck.h"
 
 struct context_node {
 	struct umbra_context *ctx;
@@ -200,6 +201,9 @@ static int open_self(int *fds, unsigned int *count, struct umbra_call *call)
 			return err;
 		}
 	}
+	/* The daemon can do without, and valgrind 3.19 warns of this call. */
+	if (umbra_under_memcheck)
+		return 0;
 	fds[OPEN_FD_PROCESS] = syscall(SYS_pidfd_open, getpid(), 0);
 	*count += fds[OPEN_FD_PROCESS] >= 0;
 	return 0;

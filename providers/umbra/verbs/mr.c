@@ -7,6 +7,7 @@
 
 #include "device/names.h"
 #include "device/wqe.h"
+#include "verbs/memcheck.h"
 #include "verbs/range.h"
 #include "verbs/verbs.h"
 
@@ -65,6 +66,8 @@ static int describe_range(const char *verb, struct ibv_pd *ibpd, struct key_view
 	if (!umbra_range_inspect(ctx, addr, length, access, &mapping))
 		return umbra_refuse(EFAULT, "%s: the %zu bytes at %p are not all mapped %s", verb,
 				    length, addr, write ? "writable" : "readable");
+	if (access & (ACCESS_REMOTE_WRITING | IBV_ACCESS_MW_BIND))
+		umbra_memcheck_define(view->addr, length);
 	view->file = umbra_file_get(ctx, &mapping, view->addr, length);
 	return 0;
 }

@@ -3,6 +3,7 @@
 #ifndef UMBRA_VERBS_POST_H
 #define UMBRA_VERBS_POST_H
 
+#include "verbs/memcheck.h"
 #include "verbs/qp.h"
 
 static inline uint64_t umbra_copy_sges(struct wqe_sge *to, const struct ibv_sge *from, size_t count)
@@ -12,6 +13,7 @@ static inline uint64_t umbra_copy_sges(struct wqe_sge *to, const struct ibv_sge 
 	for (size_t i = 0; i < count; i++) {
 		to[i] = (struct wqe_sge){ from[i].addr, from[i].length, from[i].lkey };
 		length += from[i].length;
+		umbra_memcheck_define(from[i].addr, from[i].length);
 	}
 	return min_u64(length, SHADOW_MAX_LENGTH);
 }

@@ -1,0 +1,83 @@
+# SPDX-License-Identifier: MIT
+#
+# Each program that is installed gets a quick case. UMBRA_COMPAT adds the rest of the table, and
+# fails where a program is missing.
+option(UMBRA_COMPAT "Test with all of docs/compatibility.md" OFF)
+
+# add_case(quick|full NAME PROGRAM SCRIPT [ARGUMENT...])
+function(add_case kind name program script)
+  find_program(${program}_PATH ${program})
+  mark_as_advanced(${program}_PATH)
+  if(UMBRA_COMPAT OR (kind STREQUAL quick AND ${program}_PATH))
+    umbra_add_script_test(compat_${name} ${script} ARGS ${ARGN} LABELS compat)
+    set_tests_properties(compat_${name} PROPERTIES PROCESSORS 2)
+  endif()
+endfunction()
+
+function(add_mpi_program implementation package)
+  pkg_check_modules(${implementation} QUIET IMPORTED_TARGET ${package})
+  if(${implementation}_FOUND)
+    add_executable(compat-${implementation} mpi.c)
+    target_link_libraries(compat-${implementation} PRIVATE PkgConfig::${implementation})
+  endif()
+endfunction()
+
+# These programs cannot load a sanitizer's runtime, or bring their own.
+if(UMBRA_SANITIZE)
+  return()
+endif()
+
+function(add_transfer_program name)
+  add_executable(${name} transfer.c)
+  target_include_directories(${name} PRIVATE ${IBVERBS_INCLUDE_DIRS})
+  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
+  target_compile_options(${name} PRIVATE ${ARGN})
+  target_link_options(${name} PRIVATE ${ARGN})
+endfunction()
+
+add_transfer_program(compat-transfer)
+if(UMBRA_COMPAT)
+  foreach(sanitizer address thread)
+    add_transfer_program(compat-transfer-${sanitizer} -fsanitize=${sanitizer})
+    add_case(full ${sanitizer}_sanitizer env tools ${sanitizer})
+  endforeach()
+endif()
+add_case(quick dlopen env tools none)
+foreach(tool gdb strace valgrind)
+  add_case(quick ${tool} ${tool} tools ${tool})
+endforeach()
+
+add_case(quick ucx ucx_perftest ucx rc_v tag_bw 8,65536)
+foreach(transport rc_v ud_v)
+  add_case(full ucx_${transport} ucx_perftest ucx ${transport}
+    tag_lat,tag_bw,ucp_am_lat,ucp_am_bw,ucp_put_lat,ucp_put_bw,ucp_get 8,1024,65536,4194304)
+  add_case(full ucx_${transport}_atomics ucx_perftest ucx ${transport}
+    ucp_add,ucp_fadd,ucp_swap,ucp_cswap 8)
+endforeach()
+add_case(full ucx_rdmacm io_demo ucx-rdmacm)
+
+add_case(quick libfabric fi_pingpong libfabric rdm 65536)
+foreach(endpoint msg dgram rdm)
+  add_case(full libfabric_${endpoint} fi_pingpong libfabric ${endpoint})
+endforeach()
+
+add_mpi_program(openmpi ompi-c)
+add_mpi_program(mpich mpich)
+foreach(stack openmpi-ucx openmpi-ofi mpich)
+  string(REGEX REPLACE "-.*" "" implementation ${stack})
+  if(TARGET compat-${implementation} OR UMBRA_COMPAT)
+    add_case(quick ${stack}_2 mpiexec.${implementation} mpi ${stack} 2)
+    add_case(full ${stack}_8 mpiexec.${implementation} mpi ${stack} 8)
+  endif()
+endforeach()
+
+add_case(quick fio_write fio fio write)
+add_case(full fio_read fio fio read)
+add_case(full fio_send fio fio send)
+
+add_case(quick qperf qperf qperf rc_lat)
+add_case(full qperf_all qperf qperf rc_bw rc_bi_bw rc_lat rc_rdma_read_bw rc_rdma_read_lat
+  rc_rdma_write_bw rc_rdma_write_lat rc_rdma_write_poll_lat rc_compare_swap_mr rc_fetch_add_mr
+  ver_rc_compare_swap ver_rc_fetch_add)
+
+add_case(quick qemu qemu-system-x86_64 qemu)
