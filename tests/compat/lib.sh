@@ -23,12 +23,8 @@ ip link set lo up
 add_veth
 ip address add "$address/24" dev left
 
-# Programs come first from another prefix, such as a conda environment with an rdma-core of its own.
-if [[ ${UMBRA_TEST_PREFIX-} ]]; then
-	export XDG_DATA_HOME=$tmp/data
-	"${as_user[@]}" "$umbra" add-plugin "$UMBRA_TEST_PREFIX"
-	PATH=$UMBRA_TEST_PREFIX/bin:$PATH
-fi
+# Programs come first from this prefix, whose rdma-core the build must have a plugin for.
+PATH=${UMBRA_TEST_PREFIX:+$UMBRA_TEST_PREFIX/bin:}$PATH
 
 # The counters last as long as the daemon, and it as long as this shell.
 "${as_user[@]}" "$umbra" env >/dev/null
