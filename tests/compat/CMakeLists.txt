@@ -48,9 +48,11 @@ foreach(tool gdb strace valgrind)
 endforeach()
 
 add_case(quick ucx ucx_perftest ucx rc_v tag_bw 8,65536)
+set(sizes 8,1024,65536,4194304)
 foreach(transport rc_v ud_v)
   add_case(full ucx_${transport} ucx_perftest ucx ${transport}
-    tag_lat,tag_bw,ucp_am_lat,ucp_am_bw,ucp_put_lat,ucp_put_bw,ucp_get 8,1024,65536,4194304)
+    tag_lat,tag_bw,ucp_am_lat,ucp_am_bw,ucp_put_lat,ucp_get ${sizes})
+  add_case(full ucx_${transport}_put_bw ucx_perftest ucx ${transport} ucp_put_bw ${sizes})
   add_case(full ucx_${transport}_atomics ucx_perftest ucx ${transport}
     ucp_add,ucp_fadd,ucp_swap,ucp_cswap 8)
 endforeach()
