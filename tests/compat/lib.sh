@@ -71,6 +71,7 @@ call() {
 
 	echo "+ $*"
 	"${limit[@]}" "${in_fabric[@]}" "$@" >"$tmp/client" 2>&1 </dev/null || status=$?
+	# shellcheck disable=SC2034 # for the scripts that source this file
 	output=$(<"$tmp/client")
 	tail -n 60 "$tmp/client"
 	if ((status)) && [[ -e $tmp/server ]]; then
