@@ -39,6 +39,5 @@ void counters_show(struct json_object *rows)
 	row_put_number(row, "port", UMBRA_PORT);
 	row_put_number(row, "messages", sum.messages);
 	row_put_number(row, "bytes", sum.bytes);
-	if (json_object_array_add(rows, row))
-		json_object_put(row);
+	row_append(rows, row);
 }

@@ -8,7 +8,6 @@
 #include "daemon/client.h"
 
 #define GENERATIONS (1u << (24 - SHM_SLOT_BITS))
-#define MULTICAST_QPN SHM_ID_MASK
 
 struct slot {
 	struct object *object;

@@ -24,10 +24,15 @@ void row_put_hex(struct json_object *row, const char *name, uint64_t value)
 	row_put_text(row, name, text);
 }
 
+void row_append(struct json_object *rows, struct json_object *row)
+{
+	if (json_object_array_add(rows, row))
+		json_object_put(row);
+}
+
 void row_finish(struct json_object *rows, struct json_object *row, struct client *client)
 {
 	row_put_number(row, "pid", client->conn->pid ? (uint32_t)client->conn->pid : client->pid);
 	row_put_text(row, "command", client->name);
-	if (json_object_array_add(rows, row))
-		json_object_put(row);
+	row_append(rows, row);
 }

@@ -12,7 +12,10 @@ void row_put_number(struct json_object *row, const char *name, uint64_t value);
 void row_put_text(struct json_object *row, const char *name, const char *value);
 void row_put_hex(struct json_object *row, const char *name, uint64_t value);
 
-/* Adds the columns that name @client, and hands @row over to the array @rows. */
+/* Hands @row over to the array @rows. */
+void row_append(struct json_object *rows, struct json_object *row);
+
+/* The same, after adding the columns that name @client. */
 void row_finish(struct json_object *rows, struct json_object *row, struct client *client);
 
 #endif

@@ -103,9 +103,9 @@ enum outcome datagram_send(struct step *step, struct request_msg *msg, bool *fin
 		msg->wqe.qkey = msg->from->qkey;
 	msg->to_qpn = msg->wqe.remote_qpn & SHM_ID_MASK;
 
-	if (multicast && msg->to_qpn != SHM_ID_MASK)
+	if (multicast && msg->to_qpn != MULTICAST_QPN)
 		return step_wait(step, STEP_NO_ANSWER, "a multicast must go to QP %#x",
-				 SHM_ID_MASK);
+				 MULTICAST_QPN);
 	if (multicast && !next_member(step, msg, dgid, &place))
 		return STEP_OK;
 	if (!multicast && unlikely(!gid_is_local(fabric, dgid)))

@@ -17,6 +17,11 @@
 #define UMBRA_PKEY 0xffff
 #define UMBRA_COMP_VECTORS 4
 
+#define PSN_MASK 0xffffffu
+#define MULTICAST_QPN 0xffffffu
+/* librdmacm's RDMA_UDP_QKEY: that of all datagrams that the connection manager arranges. */
+#define CM_QKEY 0x01234567
+
 #define UMBRA_MAX_CLIENTS 4095
 #define UMBRA_MAX_PD (1u << 16)
 #define UMBRA_MAX_CQ (1u << 16)

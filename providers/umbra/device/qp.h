@@ -3,9 +3,9 @@
 #ifndef UMBRA_DEVICE_QP_H
 #define UMBRA_DEVICE_QP_H
 
+#include "device/profile.h"
 #include "device/wqe.h"
 
-#define PSN_MASK 0xffffffu
 #define NO_EVENT ((enum ibv_event_type) - 1)
 #define WHY_LEN 312
 

@@ -14,7 +14,7 @@ bool srq_open(struct node *node, uint32_t id, struct srq_view *srq)
 
 static bool take_returned(const struct srq_view *srq, uint64_t claim, uint32_t *index)
 {
-	uint32_t used = min_u64(srq->shm->used, (uint64_t)srq->wq.mask + 1);
+	uint32_t used = srq_entries_used(srq);
 
 	for (*index = 0; *index < used; ++*index) {
 		_Atomic uint64_t *word = &srq_entry(srq, *index)->claim;

@@ -57,6 +57,11 @@ static inline struct recv_wqe *srq_entry(const struct srq_view *srq, uint32_t in
 	return wq_at(&srq->wq, index);
 }
 
+static inline uint32_t srq_entries_used(const struct srq_view *srq)
+{
+	return min_u64(srq->shm->used, (uint64_t)srq->wq.mask + 1);
+}
+
 static inline bool srq_has_entries(struct shm_srq *shm)
 {
 	return shm->posted != shm->next || shm->returned;

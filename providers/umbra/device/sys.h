@@ -7,6 +7,7 @@
 #define UMBRA_DEVICE_SYS_H
 
 #include <stdint.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -20,6 +21,14 @@ static inline uintptr_t sys_thread(void)
 static inline void sys_close(int fd)
 {
 	syscall(SYS_close, fd);
+}
+
+/* Zero unless @fd is a socket. */
+static inline uint64_t sys_socket_inode(int fd)
+{
+	struct stat st;
+
+	return !syscall(SYS_fstat, fd, &st) && S_ISSOCK(st.st_mode) ? st.st_ino : 0;
 }
 
 static inline void sys_yield(void)

@@ -10,7 +10,6 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include "device/ctrl.h"
 #include "device/linger.h"
@@ -29,16 +28,9 @@ static struct {
 	uint64_t inode;
 } control = { .fd = -1 };
 
-static uint64_t socket_inode(int fd)
-{
-	struct stat st;
-
-	return !syscall(SYS_fstat, fd, &st) && S_ISSOCK(st.st_mode) ? st.st_ino : 0;
-}
-
 static bool is_connected(void)
 {
-	return control.fd >= 0 && socket_inode(control.fd) == control.inode;
+	return control.fd >= 0 && sys_socket_inode(control.fd) == control.inode;
 }
 
 static void hang_up(void)
@@ -106,7 +98,7 @@ static int call_daemon(struct umbra_call *call)
 		err = umbra_ctrl_connect(UMBRA_ROLE_CM, &control.fd, call->why, sizeof(call->why));
 		if (err)
 			return err;
-		control.inode = socket_inode(control.fd);
+		control.inode = sys_socket_inode(control.fd);
 	}
 	err = umbra_ctrl_call(control.fd, call);
 	if (err == EIO)
@@ -169,7 +161,7 @@ static int ask_daemon(int fd, uint64_t channel, const struct cm_request *req,
 {
 	bool migrates = req->hdr.cmd == RDMA_USER_CM_CMD_MIGRATE_ID;
 	int channels[] = { fd, migrates ? (int)req->migrate_id.fd : -1 };
-	uint64_t old_channel = migrates ? socket_inode(channels[1]) : 0;
+	uint64_t old_channel = migrates ? sys_socket_inode(channels[1]) : 0;
 	struct umbra_call call = {
 		.op = CM_OP_COMMAND,
 		.in = req,
@@ -197,7 +189,7 @@ static int ask_daemon(int fd, uint64_t channel, const struct cm_request *req,
 
 static int exchange(int fd, const struct cm_request *req, struct cm_reply *reply)
 {
-	uint64_t channel = socket_inode(fd);
+	uint64_t channel = sys_socket_inode(fd);
 	int cancel_state = enter();
 	int err = 0;
 

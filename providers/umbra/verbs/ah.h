@@ -5,9 +5,6 @@
 #include "device/wqe.h"
 #include "verbs/context.h"
 
-/* librdmacm's RDMA_UDP_QKEY. */
-#define UMBRA_UDP_QKEY 0x01234567
-
 struct umbra_qp;
 
 int umbra_check_address(struct umbra_context *ctx, const char *verb,

@@ -81,7 +81,7 @@ static void set_attrs(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int m
 			       (const char *)attr + fields[i].offset, fields[i].size);
 	share_attrs(qp);
 
-	if (mask & IBV_QP_QKEY && attr->qkey == UMBRA_UDP_QKEY)
+	if (mask & IBV_QP_QKEY && attr->qkey == CM_QKEY)
 		qp->pd->serves_udp = true;
 	if (mask & IBV_QP_AV) {
 		gid_store(&shm->sgid,

@@ -90,17 +90,12 @@ bool umbra_srq_withdraw(struct umbra_srq *srq, struct shadow_entry *entry)
 	return true;
 }
 
-static uint32_t entries_used(struct umbra_srq *srq)
-{
-	return min_u64(srq->view.shm->used, (uint64_t)srq->view.wq.mask + 1);
-}
-
 void umbra_srq_clear(struct umbra_srq *srq)
 {
 	struct shadow_entry entry;
 
 	/* First those that senders hold, which they could otherwise return later. */
-	for (uint32_t index = 0; index < entries_used(srq); index++) {
+	for (uint32_t index = 0; index < srq_entries_used(&srq->view); index++) {
 		_Atomic uint64_t *word = &srq_entry(&srq->view, index)->claim;
 		uint64_t claim = *word;
 
@@ -114,7 +109,7 @@ void umbra_srq_clear(struct umbra_srq *srq)
 
 void umbra_srq_reclaim(struct umbra_srq *srq, uint64_t claim)
 {
-	for (uint32_t index = 0; index < entries_used(srq); index++)
+	for (uint32_t index = 0; index < srq_entries_used(&srq->view); index++)
 		if (srq_entry(&srq->view, index)->claim == claim)
 			srq_return(&srq->view, index, claim);
 }

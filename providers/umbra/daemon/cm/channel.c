@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "daemon/cm/id.h"
 #include "daemon/life.h"
 #include "device/log.h"
+#include "device/sys.h"
 #include "device/util.h"
 
 static RB_HEAD(channel_tree, cm_channel) channels = RB_INITIALIZER(&channels);
@@ -25,16 +25,9 @@ static int compare_channels(const struct cm_channel *a, const struct cm_channel 
 RB_GENERATE_INTERNAL(channel_tree, cm_channel, node, compare_channels,
 		     __attribute__((unused)) static)
 
-static uint64_t socket_inode(int fd)
-{
-	struct stat st;
-
-	return !fstat(fd, &st) && S_ISSOCK(st.st_mode) ? st.st_ino : 0;
-}
-
 struct cm_channel *channel_find(int program_fd)
 {
-	struct cm_channel key = { .inode = socket_inode(program_fd) };
+	struct cm_channel key = { .inode = sys_socket_inode(program_fd) };
 
 	return RB_FIND(channel_tree, &channels, &key);
 }
@@ -45,7 +38,7 @@ int channel_open(int program_fd, int fd, pid_t pid)
 	struct cm_channel *channel;
 	int err;
 
-	if (!socket_inode(program_fd) || channel_find(program_fd))
+	if (!sys_socket_inode(program_fd) || channel_find(program_fd))
 		return EINVAL;
 	channel = calloc(1, sizeof(*channel));
 	if (!channel)
@@ -56,7 +49,7 @@ int channel_open(int program_fd, int fd, pid_t pid)
 		free(channel);
 		return err;
 	}
-	channel->inode = socket_inode(program_fd);
+	channel->inode = sys_socket_inode(program_fd);
 	channel->fd = fd;
 	channel->pid = pid;
 	TAILQ_INIT(&channel->events);

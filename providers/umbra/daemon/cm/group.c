@@ -7,9 +7,6 @@
 #include "daemon/cm/command.h"
 #include "device/util.h"
 
-#define MULTICAST_QPN 0xffffff
-#define HOP_LIMIT 64
-
 struct cm_group {
 	RB_ENTRY(cm_group) by_handle;
 	LIST_ENTRY(cm_group) in_id;
@@ -104,7 +101,7 @@ static int join(struct command *cmd, uint64_t uid, const void *from, size_t size
 		return command_refuse(cmd, EINVAL,
 				      "the id must be for UD, and bound to an address");
 	path.dgid = addr_ip(&addr);
-	path.hop_limit = HOP_LIMIT;
+	path.hop_limit = CM_HOP_LIMIT;
 	if (!ip_is_multicast(&path.dgid))
 		return command_refuse(cmd, EINVAL, "%s is not a multicast address",
 				      addr_text(&addr).text);

@@ -9,9 +9,7 @@
 #include "daemon/cm/addr.h"
 #include "daemon/cm/link.h"
 #include "device/cm.h"
-
-/* The Q_Key of all datagrams that the connection manager arranges. */
-#define CM_QKEY 0x01234567
+#include "device/profile.h"
 
 /* For each of ids and memberships of groups, in the whole fabric. */
 #define CM_MAX_HANDLES (1u << 20)

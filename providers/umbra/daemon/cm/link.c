@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
+#include "device/profile.h"
 #include "device/util.h"
 
 #define TIME_UNIT_NS UINT64_C(4096)
@@ -12,7 +13,6 @@
 #define TIMEWAIT 17 /* half a second */
 #define SERVICE_TIMEOUT 24 /* what an MRA asks for: 69 s */
 #define MAX_SLOW_RETRIES 15
-#define PSN_MASK 0xffffff
 
 #define IN(state) (1u << LINK_##state)
 

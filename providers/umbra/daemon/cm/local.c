@@ -10,8 +10,6 @@
 #include "daemon/loop.h"
 #include "daemon/netdev.h"
 
-#define HOP_LIMIT 64
-
 struct parcel {
 	STAILQ_ENTRY(parcel) link;
 	struct cm_path way_back;
@@ -61,13 +59,12 @@ static int local_route(struct in6_addr *src, const struct in6_addr *dst, struct 
 	path->sgid = from.gid;
 	path->dgid = to.gid;
 	path->mtu = IBV_MTU_4096;
-	path->hop_limit = HOP_LIMIT;
+	path->hop_limit = CM_HOP_LIMIT;
 	return 0;
 }
 
 /* As patient as Linux, 69 s in all, but sooner to retry a request that met a full backlog. */
 const struct cm_transport cm_local_transport = {
-	.name = "local",
 	.response_timeout = 16,
 	.retries = 255,
 	.route = local_route,

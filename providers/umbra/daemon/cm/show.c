@@ -43,7 +43,6 @@ void cm_show(struct json_object *rows)
 		if (!row)
 			continue;
 		describe(row, id);
-		if (json_object_array_add(rows, row))
-			json_object_put(row);
+		row_append(rows, row);
 	}
 }

@@ -37,6 +37,7 @@ enum {
 };
 
 #define CM_MAX_PRIVATE_DATA 224
+#define CM_HOP_LIMIT 64
 
 /* The way from this end to the other. A GID is an IPv6 address, or a mapped IPv4 one. */
 struct cm_path {
@@ -78,7 +79,6 @@ struct cm_msg {
 };
 
 struct cm_transport {
-	const char *name;
 	uint8_t response_timeout;
 	uint8_t retries;
 
