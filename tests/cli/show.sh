@@ -36,7 +36,11 @@ for table in qp cq mr clients; do
 	expect_equal "objects in $table" 1 "$(user_umbra show --json "$table" | grep -c '^  {.*}$')"
 	expect_equal "lines of $table" 2 "$(user_umbra show "$table" | wc -l)"
 done
-expect_match "ordinary memory" '"path": ?"syscall"' "$(user_umbra show mr --json)"
+if grep -q ibv_alloc_buf "$program"; then
+	expect_match "the provider's memory" '"path": ?"direct"' "$(user_umbra show mr --json)"
+else
+	expect_match "ordinary memory" '"path": ?"syscall"' "$(user_umbra show mr --json)"
+fi
 expect_match "heading" '\bPID\b' "$(user_umbra show clients)"
 expect_match "row" "\b$!\b" "$(user_umbra show clients)"
 expect_match "name in a table" 'p\?\[2J"\?é' "$(user_umbra show clients)"
