@@ -114,7 +114,8 @@ bool express_send(struct step *step, struct shm_qp *qp, uint64_t state, struct r
 	uint64_t word;
 
 	if (route->state != state || route->peer->state != route->peer_state ||
-	    !cq_is_current(&route->cq) || !cq_is_current(&route->peer_cq))
+	    !cq_is_current(&route->cq) || !cq_is_current(&route->peer_cq) ||
+	    load_relaxed(&step->node->fabric->detours))
 		return false;
 	store_relaxed(&step->lane->peer_qpn, shm_id_of(route->peer_state));
 	word = route->peer->responder;

@@ -168,12 +168,19 @@ struct shm_atomic_lock {
 	uint64_t pad[7];
 };
 
+/* Reasons for every request to take the long way through the engine. The daemon sets them. */
+enum shm_detour {
+	DETOUR_FAULTS = 1 << 0,
+	DETOUR_CAPTURE = 1 << 1,
+};
+
 struct shm_fabric {
 	uint64_t seed;
 	uint64_t node_guid;
 	_Atomic uint32_t num_lanes; /* none at or above this has ever had an owner */
 	uint32_t daemon; /* its client id */
-	uint64_t pad[5];
+	_Atomic uint32_t detours; /* enum shm_detour */
+	uint32_t pad[9];
 	struct shm_pool_settings pools;
 	struct shm_gid gids[UMBRA_GID_TABLE_LEN];
 	struct shm_atomic_lock atomic_locks[SHM_ATOMIC_LOCKS];
