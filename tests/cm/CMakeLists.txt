@@ -5,7 +5,7 @@ set(daemon ${PROJECT_SOURCE_DIR}/providers/umbra/daemon)
 add_library(cm-harness OBJECT common.c)
 target_link_libraries(cm-harness PUBLIC umbra-harness PkgConfig::CM_RDMACM)
 
-foreach(topic bind connect death)
+foreach(topic bind close connect death)
   umbra_add_test(cm_${topic} SOURCES ${topic}.c LIBRARIES cm-harness AS_NOBODY)
 endforeach()
 umbra_add_test(cm_channel SOURCES channel.c LIBRARIES cm-harness LABELS threads AS_NOBODY)

@@ -159,6 +159,18 @@ setup() {
 	in_fabric=("${as_user[@]}" "$umbra" run --)
 }
 
+# rping_status STATUS OUTPUT: prints the exit status, or 0 if rping lost a race of its own. Its main
+# thread closes the event channel without joining the thread that reads it, which exits with 255 if
+# it makes its next call only then.
+rping_status() {
+	if (($1 == 255)) && grep -q 'DISCONNECT EVENT' "$2" &&
+		grep -qx 'rdma_get_cm_event: Bad file descriptor' "$2"; then
+		echo 0
+	else
+		echo "$1"
+	fi
+}
+
 # stage FILE: prints the path of a copy that the test's user can read and run.
 stage() {
 	install -m 755 "$1" "$tmp"

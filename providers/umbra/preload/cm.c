@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <sys/socket.h>
 
 #include "device/ctrl.h"
@@ -187,9 +188,8 @@ static int ask_daemon(int fd, uint64_t channel, const struct cm_request *req,
 	return 0;
 }
 
-static int exchange(int fd, const struct cm_request *req, struct cm_reply *reply)
+static int exchange(int fd, uint64_t channel, const struct cm_request *req, struct cm_reply *reply)
 {
-	uint64_t channel = sys_socket_inode(fd);
 	int cancel_state = enter();
 	int err = 0;
 
@@ -202,18 +202,32 @@ static int exchange(int fd, const struct cm_request *req, struct cm_reply *reply
 	return err;
 }
 
+/* Closing a device does not end another thread's wait on it, and no event comes any more. */
+static int await_nothing(void)
+{
+	sem_t never;
+
+	sem_init(&never, 0, 0);
+	sem_wait(&never);
+	return errno;
+}
+
 /* As a device's own wait does, this honours O_NONBLOCK and SA_RESTART, and can be cancelled. */
-static int await_event(int fd)
+static int await_event(int fd, uint64_t channel)
 {
 	char byte;
 
-	if (!(syscall(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK))
+	if (!(syscall(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK)) {
 		umbra_linger(fd);
+		if (sys_socket_inode(fd) != channel)
+			return await_nothing();
+	}
 	return recv(fd, &byte, sizeof(byte), MSG_PEEK) < 0 ? errno : 0;
 }
 
 int cm_command(int fd, const void *buf, size_t len)
 {
+	uint64_t channel = sys_socket_inode(fd);
 	struct cm_request req = { 0 };
 	struct cm_reply reply;
 	int err = parse(&req, buf, len);
@@ -221,9 +235,9 @@ int cm_command(int fd, const void *buf, size_t len)
 	/* EAGAIN from the daemon means that another thread has taken the event. */
 	do {
 		if (!err && req.hdr.cmd == RDMA_USER_CM_CMD_GET_EVENT)
-			err = await_event(fd);
+			err = await_event(fd, channel);
 		if (!err)
-			err = exchange(fd, &req, &reply);
+			err = exchange(fd, channel, &req, &reply);
 		if (err)
 			return err;
 	} while (reply.error == EAGAIN);

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: MIT
+/* A channel that one thread closes while another is inside rdma_get_cm_event(). */
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "cm/common.h"
+
+static atomic_int doomed = -1;
+static sem_t closed;
+
+/* Closes the channel as soon as the wait has begun, which it does by reading the channel's flags. */
+__attribute__((no_sanitize_address)) long syscall(long number, ...)
+{
+	long (*real)(long number, ...) = dlsym(RTLD_NEXT, "syscall");
+	long args[6], result;
+	va_list list;
+
+	va_start(list, number);
+	for (int i = 0; i < 6; i++)
+		args[i] = va_arg(list, long);
+	va_end(list);
+	result = real(number, args[0], args[1], args[2], args[3], args[4], args[5]);
+	if (number == SYS_fcntl && (int)args[0] == doomed && (int)args[1] == F_GETFL) {
+		close(atomic_exchange(&doomed, -1));
+		sem_post(&closed);
+	}
+	return result;
+}
+
+static void *await_event(void *unused)
+{
+	struct rdma_cm_event *event;
+
+	rdma_get_cm_event(channel, &event);
+	return NULL;
+}
+
+static void wait_outlasts_the_channel(struct side *side, void *arg)
+{
+	pthread_t thread;
+	void *result;
+
+	expect_ok(sem_init(&closed, 0, 0));
+	doomed = channel->fd;
+	expect_ok(pthread_create(&thread, NULL, await_event, NULL));
+	expect_ok(sem_wait(&closed));
+	usleep(QUIET_MS * 1000);
+	expect_ok(pthread_cancel(thread));
+	expect_ok(pthread_join(thread, &result));
+	expect_eq(result, PTHREAD_CANCELED);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = { cm_test(wait_outlasts_the_channel) };
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
