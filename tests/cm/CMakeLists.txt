@@ -12,6 +12,7 @@ umbra_add_test(cm_channel SOURCES channel.c LIBRARIES cm-harness LABELS threads 
 umbra_add_test(cm_commands SOURCES commands.c LIBRARIES umbra-harness AS_NOBODY)
 umbra_add_test(cm_link SOURCES link.c ${daemon}/cm/link.c ${daemon}/loop.c
   LIBRARIES umbra-common umbra-harness)
+umbra_add_test(cm_mad SOURCES mad.c ${daemon}/cm/mad.c LIBRARIES umbra-common umbra-harness)
 umbra_add_test(cm_raise SOURCES raise.c LIBRARIES umbrad-core umbra-harness)
 
 add_executable(cm-network network.c)

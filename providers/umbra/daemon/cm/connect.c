@@ -126,6 +126,7 @@ int cm_accept(struct command *cmd)
 		.kind = is_datagram(id) ? CM_SIDR_REP : CM_REP,
 		.service_id = addr_service_id(&id->src, id->port_space),
 		.qkey = CM_QKEY,
+		.qp_type = id->qp_type,
 	};
 	int err;
 

@@ -35,17 +35,6 @@ static int compare_peers(const struct cm_link *a, const struct cm_link *b)
 RB_GENERATE_INTERNAL(id_tree, cm_link, by_id, compare_ids, __attribute__((unused)) static)
 RB_GENERATE_INTERNAL(peer_tree, cm_link, by_peer, compare_peers, __attribute__((unused)) static)
 
-uint8_t cm_private_data_len(enum cm_kind kind)
-{
-	static const uint8_t lengths[CM_KINDS] = {
-		[CM_REQ] = 92,	 [CM_REP] = 196,      [CM_RTU] = 224,
-		[CM_REJ] = 148,	 [CM_MRA] = 222,      [CM_DREQ] = 220,
-		[CM_DREP] = 224, [CM_SIDR_REQ] = 216, [CM_SIDR_REP] = 136,
-	};
-
-	return lengths[kind];
-}
-
 const char *link_state_name(enum link_state state)
 {
 	static const char *const names[] = {

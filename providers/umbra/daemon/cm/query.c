@@ -13,8 +13,6 @@
 #define EXACTLY 2
 #define SELECTOR_SHIFT 6
 
-#define PATH_RATE IBV_RATE_100_GBPS
-
 int path_to_ah_attr(const struct cm_path *path, struct ib_uverbs_ah_attr *attr)
 {
 	struct netdev_address local;
@@ -69,7 +67,7 @@ int cm_query_route(struct command *cmd)
 		.numb_path = 1,
 		.mtu_selector = EXACTLY,
 		.rate_selector = EXACTLY,
-		.rate = PATH_RATE,
+		.rate = CM_RATE,
 		.packet_life_time_selector = EXACTLY,
 		.packet_life_time = packet_life_time(&id->path),
 	};
@@ -110,7 +108,7 @@ static void put_path(const struct cm_id *id, struct ib_path_rec_data *out)
 		.reversible_numpath = IBV_PATH_RECORD_REVERSIBLE | 1,
 		.pkey = htobe16(UMBRA_PKEY),
 		.mtu = EXACTLY << SELECTOR_SHIFT | path->mtu,
-		.rate = EXACTLY << SELECTOR_SHIFT | PATH_RATE,
+		.rate = EXACTLY << SELECTOR_SHIFT | CM_RATE,
 		.packetlifetime = EXACTLY << SELECTOR_SHIFT | packet_life_time(path),
 	};
 

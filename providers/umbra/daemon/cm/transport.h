@@ -3,6 +3,7 @@
 #ifndef UMBRA_DAEMON_CM_TRANSPORT_H
 #define UMBRA_DAEMON_CM_TRANSPORT_H
 
+#include <infiniband/verbs.h>
 #include <netinet/in.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -38,6 +39,7 @@ enum {
 
 #define CM_MAX_PRIVATE_DATA 224
 #define CM_HOP_LIMIT 64
+#define CM_RATE IBV_RATE_100_GBPS
 
 /* The way from this end to the other. A GID is an IPv6 address, or a mapped IPv4 one. */
 struct cm_path {
@@ -72,7 +74,7 @@ struct cm_msg {
 	struct cm_offer offer;
 	uint32_t qkey; /* SIDR_REP */
 	uint16_t status; /* REJ, SIDR_REP */
-	uint8_t qp_type; /* REQ, SIDR_REQ: the receiver's enum ibv_qp_type */
+	uint8_t qp_type; /* REQ, REP, SIDR_REQ: the passive end's enum ibv_qp_type */
 	uint8_t subject; /* REJ, MRA: the kind that is answered, or CM_KINDS */
 	uint8_t service_timeout; /* MRA */
 	uint8_t private_data[CM_MAX_PRIVATE_DATA];
