@@ -14,6 +14,7 @@ struct command {
 	const char *arguments;
 	const char *summary;
 	const char *details;
+	void (*print_more)(void); /* of the help; may be NULL */
 	int (*run)(int argc, char **argv); /* argv[0] is the name; returns the exit status */
 };
 
@@ -46,5 +47,14 @@ int cli_exec_part(const char *name, const char *argument);
  * operand. Options may follow operands only if @anywhere. Exits on --help and on a wrong option.
  */
 int cli_parse(int argc, char **argv, const struct option *options, bool anywhere);
+
+/* The `val` of an option that sets no flag is this or more, so that it is no letter. */
+#define CLI_FIRST_OPTION 256
+
+/*
+ * The same, one option at a time, for options with arguments: returns as getopt_long() does, and
+ * leaves optarg and optind set.
+ */
+int cli_next_option(int argc, char **argv, const struct option *options, bool anywhere);
 
 #endif

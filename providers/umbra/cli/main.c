@@ -110,22 +110,30 @@ static int finish(int status)
 	return status;
 }
 
+int cli_next_option(int argc, char **argv, const struct option *options, bool anywhere)
+{
+	int option = getopt_long(argc, argv, anywhere ? ":h" : "+:h", options, NULL);
+
+	if (option == 'h') {
+		print_usage(stdout);
+		printf("\n%s.\n%s", running->summary, running->details);
+		if (running->print_more)
+			running->print_more();
+		exit(finish(EXIT_SUCCESS));
+	}
+	if (option == ':')
+		exit(cli_misuse("option '%s' needs an argument", argv[optind - 1]));
+	if (option == '?' && optopt > ' ' && optopt < CLI_FIRST_OPTION && optopt != 'h')
+		exit(cli_misuse("unknown option '-%c'", optopt));
+	if (option == '?')
+		exit(cli_misuse("unknown option '%s'", argv[optind - 1]));
+	return option;
+}
+
 int cli_parse(int argc, char **argv, const struct option *options, bool anywhere)
 {
-	int option;
-
-	opterr = 0;
-	while ((option = getopt_long(argc, argv, anywhere ? "h" : "+h", options, NULL)) != -1) {
-		if (option == 'h') {
-			print_usage(stdout);
-			printf("\n%s.\n%s", running->summary, running->details);
-			exit(finish(EXIT_SUCCESS));
-		}
-		if (option == '?' && optopt > ' ' && optopt != 'h')
-			exit(cli_misuse("unknown option '-%c'", optopt));
-		if (option == '?')
-			exit(cli_misuse("unknown option '%s'", argv[optind - 1]));
-	}
+	while (cli_next_option(argc, argv, options, anywhere) != -1)
+		;
 	return optind;
 }
 

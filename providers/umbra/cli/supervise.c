@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: MIT
+#include "cli/supervise.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "cli/program.h"
+#include "cli/run.h"
+#include "device/util.h"
+
+/* As env(1) and the shell have them. */
+#define EXIT_CANNOT_EXECUTE 126
+#define EXIT_NOT_FOUND 127
+#define EXIT_SIGNALLED 128
+
+int exec_command(char **command)
+{
+	int err;
+
+	execvp(*command, command);
+	err = errno;
+	/* A directory in PATH that cannot be searched gives EACCES, whatever the name. */
+	if (!strchr(*command, '/') && !program_exists(*command))
+		return cli_fail(EXIT_NOT_FOUND, "%s: command not found", *command);
+	return cli_fail(err == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE, "%s: %s", *command,
+			strerror(err));
+}
+
+static int await(pid_t child, const sigset_t *signals)
+{
+	siginfo_t info;
+	int status = 0;
+
+	while (!waitpid(child, &status, WNOHANG)) {
+		/* What the terminal sends reaches the whole process group, the child included. */
+		if (sigwaitinfo(signals, &info) > 0 && info.si_signo != SIGCHLD &&
+		    info.si_code != SI_KERNEL && info.si_pid != child)
+			kill(child, info.si_signo);
+	}
+	return status;
+}
+
+int supervise(char **command, int *fatal_signal)
+{
+	static const int awaited[] = { SIGCHLD, SIGHUP,	 SIGINT,  SIGQUIT,
+				       SIGTERM, SIGALRM, SIGUSR1, SIGUSR2 };
+	pid_t parent = getpid(), child;
+	sigset_t signals, saved;
+	sighandler_t inherited;
+	int status;
+
+	*fatal_signal = 0;
+	sigemptyset(&signals);
+	for (size_t i = 0; i < ARRAY_SIZE(awaited); i++)
+		sigaddset(&signals, awaited[i]);
+	sigprocmask(SIG_BLOCK, &signals, &saved);
+	/* While SIGCHLD is ignored, a child leaves no status. */
+	inherited = signal(SIGCHLD, SIG_DFL);
+
+	child = fork();
+	if (child < 0)
+		return cli_fail(EXIT_NO_FABRIC, "cannot start a process: %s", strerror(errno));
+	if (!child) {
+		/* SIGKILL cannot be passed on. */
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		if (getppid() != parent)
+			_exit(EXIT_NO_FABRIC);
+		signal(SIGCHLD, inherited);
+		sigprocmask(SIG_SETMASK, &saved, NULL);
+		_exit(exec_command(command));
+	}
+
+	status = await(child, &signals);
+	if (!WIFSIGNALED(status))
+		return WEXITSTATUS(status);
+	*fatal_signal = WTERMSIG(status);
+	return EXIT_SIGNALLED + *fatal_signal;
+}
+
+void die_like_child(int fatal_signal)
+{
+	sigset_t set;
+
+	fflush(NULL);
+	prctl(PR_SET_DUMPABLE, 0);
+	signal(fatal_signal, SIG_DFL);
+	sigemptyset(&set);
+	sigaddset(&set, fatal_signal);
+	sigprocmask(SIG_UNBLOCK, &set, NULL);
+	raise(fatal_signal);
+}
