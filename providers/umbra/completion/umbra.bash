@@ -10,16 +10,34 @@ _umbra_words() {
 		echo --version
 		"$1" --help 2>/dev/null | sed -nE 's/^  ([a-z][a-z-]*) .*/\1/p'
 	else
-		"$1" "$2" --help 2>/dev/null | sed -nE "1s/^Usage: umbra [a-z-]+//p" |
+		"$1" "$2" --help 2>/dev/null |
+			sed -nE '1s/^Usage: umbra [a-z-]+//p; s/^  (--[a-z-]+).*/\1/p' |
 			tr -cs '[:alpha:]-' '\n' | grep -E '^(--)?[a-z]'
 	fi
+}
+
+# _umbra_skip_options COMMAND: moves $first past the options of `umbra run` and their arguments.
+_umbra_skip_options() {
+	local word help
+
+	help=$("$1" run --help 2>/dev/null)
+	while ((first < COMP_CWORD)) && [[ ${COMP_WORDS[first]} == -* ]]; do
+		word=${COMP_WORDS[first++]}
+		if [[ $word == -- ]]; then
+			break
+		elif [[ ${COMP_WORDS[first]} == = ]]; then
+			((first += 2))
+		elif [[ $help == *"  $word "[A-Z]* ]]; then
+			((first++))
+		fi
+	done
 }
 
 _umbra() {
 	local command=${1/#\~\//$HOME/} current=$2 subcommand=() first=2
 
 	((COMP_CWORD == 1)) || subcommand=("${COMP_WORDS[1]}")
-	[[ ${COMP_WORDS[2]-} != -- ]] || first=3
+	[[ ${subcommand[0]-} != run ]] || _umbra_skip_options "$command"
 
 	if [[ ${subcommand[0]-} == run ]] && ((COMP_CWORD >= first)) &&
 		[[ ${COMP_WORDS[first]} != -* ]]; then
@@ -28,7 +46,8 @@ _umbra() {
 		elif ((COMP_CWORD == first)); then
 			mapfile -t COMPREPLY < <(compgen -c -- "$current")
 		fi
-	elif [[ ${subcommand[0]-} == add-plugin && $current != -* ]]; then
+	elif [[ ${subcommand[0]-} == add-plugin && $current != -* ]] ||
+		((first > COMP_CWORD && COMP_CWORD > 1)); then
 		COMPREPLY=()
 	else
 		compopt +o default 2>/dev/null
