@@ -25,6 +25,7 @@ BuildRequires:  gcc
 BuildRequires:  ninja-build
 BuildRequires:  pkgconfig(json-c)
 BuildRequires:  pkgconfig(libbsd)
+BuildRequires:  pkgconfig(libdeflate)
 BuildRequires:  pkgconfig(libibverbs)
 BuildRequires:  pkgconfig(libnl-route-3.0)
 BuildRequires:  pkgconfig(librdmacm)

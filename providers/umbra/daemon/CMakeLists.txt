@@ -8,6 +8,7 @@ add_library(umbrad-core STATIC
   multicast.c netdev.c object.c pools.c qp.c reclaim.c row.c show.c srq.c sysfs.c tool.c xrc.c)
 target_link_libraries(umbrad-core PUBLIC umbra-device PkgConfig::JSONC PkgConfig::NLROUTE)
 add_subdirectory(cm)
+add_subdirectory(roce)
 
 add_executable(umbrad main.c)
 target_link_libraries(umbrad PRIVATE umbrad-core)

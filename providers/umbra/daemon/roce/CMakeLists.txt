@@ -1,0 +1,6 @@
+# SPDX-License-Identifier: MIT
+pkg_check_modules(DEFLATE REQUIRED IMPORTED_TARGET GLOBAL libdeflate)
+
+add_library(umbra-roce-packet STATIC packet.c route.c)
+target_link_libraries(umbra-roce-packet PUBLIC PkgConfig::DEFLATE)
+target_link_libraries(umbrad-core PUBLIC umbra-roce-packet)

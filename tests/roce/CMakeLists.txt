@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: MIT
+umbra_add_test(roce_packet SOURCES packet.c LIBRARIES umbra-roce-packet)
