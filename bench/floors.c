@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* What the machine itself charges for moving bytes, and for entering the kernel. */
+#include <fcntl.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -55,6 +57,33 @@ static void enter_kernel(void *unused, size_t count)
 double probe_syscall(size_t unused)
 {
 	return time_each(enter_kernel, NULL);
+}
+
+static void write_byte(void *fd, size_t count)
+{
+	while (count--)
+		require(write(*(int *)fd, "", 1) == 1, "write");
+}
+
+double probe_write(size_t unused)
+{
+	int fd = open("/dev/null", O_WRONLY | O_CLOEXEC);
+
+	return time_each(write_byte, &fd);
+}
+
+static void stat_path(void *path, size_t count)
+{
+	struct stat st;
+
+	while (count--)
+		require(!stat(path, &st), path);
+}
+
+/* A path that starts as a device node's does. */
+double probe_stat(size_t unused)
+{
+	return time_each(stat_path, "/dev/null");
 }
 
 static struct copy prepare_copy(size_t size)

@@ -6,6 +6,7 @@ import json
 import math
 import os
 import re
+import select
 import socket
 import subprocess
 import tempfile
@@ -110,13 +111,17 @@ def listening(port: int) -> bool:
 
 
 def run_pair(setup: Setup, launcher: Sequence[str], command: Sequence[str]) -> str:
-    """Runs a server and its client, each on its own CPU, and returns what the client prints."""
+    """Runs a server and its client, each on its own CPU, and returns what the client prints.
+
+    In the command, {cpu} stands for that CPU's number.
+    """
     with socket.socket() as spare:
         spare.bind((LOOPBACK, 0))
         port = spare.getsockname()[1]
 
     def side(cpu: int) -> list[str]:
-        return [*launcher, "taskset", "-c", str(cpu), *command, "-p", str(port)]
+        words = (word.replace("{cpu}", str(cpu)) for word in command)
+        return [*launcher, "taskset", "-c", str(cpu), *words, "-p", str(port)]
 
     with running(side(setup.cpus[1])) as server:
         # It watches the socket table: a trial connection would be taken for the client.
@@ -171,6 +176,49 @@ class DeviceProbe:
         return figure(output_of(command), self.name, zero_counts=self.amount > 1)
 
 
+@contextmanager
+def own_fabric(setup: Setup) -> Iterator[Setup]:
+    """For a measure that must neither find what others have left, nor leave them anything."""
+    with tempfile.TemporaryDirectory(dir=setup.fabric.parent) as fabric:
+        yield replace(setup, fabric=Path(fabric))
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """One of probe.c's that counts what a fresh fabric uses."""
+
+    name: str
+    amount: int = 1
+
+    def take(self, setup: Setup) -> float:
+        with own_fabric(setup) as fresh:
+            output = output_of(fresh.umbra("run", *fresh.probe(self.name, self.amount)))
+        return figure(output, self.name, zero_counts=True)
+
+
+@dataclass(frozen=True)
+class Start:
+    """`umbra run -- ibv_devinfo`, from its start to its exit."""
+
+    warm: bool
+    name: str = "ibv_devinfo"
+
+    def take(self, setup: Setup) -> float:
+        with own_fabric(setup) as fresh:
+            command = fresh.umbra("run", "--", self.name)
+            if self.warm:
+                output_of(command)
+            start = time.perf_counter_ns()
+            with running(command) as program:
+                exited = os.pidfd_open(program.process.pid)
+                select.select([exited], [], [], TIMEOUT_S)
+                elapsed = time.perf_counter_ns() - start
+                os.close(exited)
+                if "umbra0" not in program.finish():
+                    raise program.failure("found no device")
+        return elapsed
+
+
 @dataclass(frozen=True)
 class IdleKeys:
     """How many of a process's idle keys are left after two aging periods of a second."""
@@ -179,9 +227,8 @@ class IdleKeys:
     name: str = "idle_keys"
 
     def take(self, setup: Setup) -> float:
-        # The setting would outlast this measure, which so has a fabric of its own.
-        with tempfile.TemporaryDirectory(dir=setup.fabric.parent) as fabric:
-            return self.take_in(replace(setup, fabric=Path(fabric)))
+        with own_fabric(setup) as fresh:
+            return self.take_in(fresh)
 
     def take_in(self, setup: Setup) -> float:
         def queued() -> int:
@@ -230,12 +277,21 @@ class Perftest:
     name: str
     size: int
     options: tuple[str, ...] = ()
-    messages: int = 50_000
+    messages: int = 200_000
+    shared: bool = False  # each side's buffer is a mapping of a file
 
     def take(self, setup: Setup) -> float:
+        if not self.shared:
+            return self.take_with(setup)
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as files:
+            for cpu in setup.cpus:
+                Path(files, str(cpu)).write_bytes(bytes(2 * self.size + 65536))
+            return self.take_with(setup, f"--mmap={files}/{{cpu}}")
+
+    def take_with(self, setup: Setup, *options: str) -> float:
         latency = self.name.endswith("_lat")
         launcher = setup.umbra("run", "--")
-        command = [self.name, "-d", "umbra0", "-F", *self.options]
+        command = [self.name, "-d", "umbra0", "-F", *self.options, *options]
         command += ["-n", str(message_count(self.size, self.messages))]
         command += ["--output=latency"] if latency else ["--output=message_rate", "--noPeak"]
         if "atomic" not in self.name:

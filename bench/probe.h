@@ -35,7 +35,12 @@ extern long partner_pid;
 
 long daemon_pid(void);
 long resident_kib(long pid);
+long proportional_kib(long pid); /* its share of all memory but files */
 long descriptors(long pid);
+long cpu_ns(long pid);
+
+/* How many a run makes, in a child process that has called @prepare. */
+double system_calls(void (*prepare)(void), repeat_fn *repeat, size_t count);
 
 /* By how much a run raises @gauge, for this process, its partner and the daemon; 0 if it falls. */
 double growth(long (*gauge)(long pid), repeat_fn *repeat, void *arg, size_t count);
@@ -44,6 +49,8 @@ double probe_cache_line(size_t unused);
 double probe_memcpy(size_t size);
 double probe_syscall(size_t unused);
 double probe_vm_writev(size_t size);
+double probe_write(size_t unused);
+double probe_stat(size_t unused);
 
 double probe_tcp_lat(size_t size);
 double probe_tcp_bw(size_t size);
@@ -58,6 +65,15 @@ double probe_reg_mr_memory(size_t count);
 double probe_idle_keys(size_t count);
 double probe_fast_reg(size_t unused);
 double probe_fast_reg_syscalls(size_t count);
+
+double probe_empty_poll(size_t qps);
+double probe_send(size_t qps);
+double probe_send_syscalls(size_t count);
+double probe_write_syscalls(size_t count);
+double probe_qp_memory(size_t qps);
+double probe_process_memory(size_t count);
+double probe_daemon_memory(size_t unused);
+double probe_daemon_cpu(size_t unused);
 
 double probe_connect(size_t count);
 double probe_connect_channels(size_t count);

@@ -3,7 +3,7 @@
 
 from dataclasses import dataclass
 
-from measures import Blockio, DeviceProbe, IdleKeys, Measure, Perftest, Probe, Ucx
+from measures import Blockio, DeviceProbe, Footprint, IdleKeys, Measure, Perftest, Probe, Start, Ucx
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -57,6 +57,17 @@ def vm_writev(size: int) -> Probe:
     return Probe("process_vm_writev", size)
 
 
+def shared(program: str, size: int) -> Perftest:
+    return Perftest(program, size, shared=True)
+
+
+def slow(program: str, *options: str) -> Perftest:
+    """A latency of microseconds needs fewer messages."""
+    return Perftest(program, 8, options, messages=10_000)
+
+
+PUT_BW = Ucx("ucp_put_bw", 64 * KIB)
+QPS = (1000, 10_000)
 LARGE = (4 * KIB, 64 * KIB, MIB)
 SIZES = (8, *LARGE)
 
@@ -69,15 +80,34 @@ ROWS = (
     Row("floor/vm_writev/8", vm_writev(8)),
     *(stream("floor/vm_writev", size, vm_writev(size)) for size in LARGE),
     *(stream("floor/memcpy", size, Probe("memcpy", size)) for size in LARGE),
-    Row("send_lat/8", Perftest("ib_send_lat", 8), Ucx("tag_lat", 8), target=1.5),
-    Row("send_lat/8/tcp", Perftest("ib_send_lat", 8), Probe("tcp_lat", 8)),
-    Row("write_lat/8", Perftest("ib_write_lat", 8), vm_writev(8), target=2),
-    Row("read_lat/8", Perftest("ib_read_lat", 8), vm_writev(8)),
-    Row("atomic_lat/8", Perftest("ib_atomic_lat", 8, messages=5000), vm_writev(8)),
-    *(stream("send_bw", size, Perftest("ib_send_bw", size), Ucx("tag_bw", size)) for size in SIZES),
-    stream("send_bw/tcp", MIB, Perftest("ib_send_bw", MIB), Probe("tcp_bw", MIB)),
-    *(stream("write_bw", size, Perftest("ib_write_bw", size), vm_writev(size)) for size in SIZES),
-    *(stream("read_bw", size, Perftest("ib_read_bw", size), vm_writev(size)) for size in SIZES),
+    Row("send_lat/8", Perftest("ib_send_lat", 8), Ucx("tag_lat", 8), target=1 / 1.25),
+    Row("send_lat/8/calls", DeviceProbe("send_syscalls", 10**4), target=0, counted="calls"),
+    Row("send_lat/8/events", slow("ib_send_lat", "-e"), Probe("tcp_lat", 8), target=1),
+    *(stream("send_bw", n, Perftest("ib_send_bw", n), Ucx("tag_bw", n), 1.25) for n in SIZES),
+    Row("write_lat/shared/8", shared("ib_write_lat", 8), Ucx("ucp_put_lat", 8), target=1),
+    Row("write_lat/shared/8/calls", DeviceProbe("write_syscalls", 10**4), None, 0, counted="calls"),
+    *(
+        stream(f"{verb}_bw/shared/{name}", 64 * KIB, shared(f"ib_{verb}_bw", 64 * KIB), other, 0.95)
+        for verb in ("write", "read")
+        for name, other in (("memcpy", Probe("memcpy", 64 * KIB)), ("ucx", PUT_BW))
+    ),
+    Row("atomic_lat/shared/8", shared("ib_atomic_lat", 8), vm_writev(8), target=1),
+    Row("write_lat/8", slow("ib_write_lat"), vm_writev(8), target=1.5),
+    Row("read_lat/8", slow("ib_read_lat"), vm_writev(8)),
+    Row("atomic_lat/8", slow("ib_atomic_lat"), vm_writev(8), target=4),
+    stream("write_bw", MIB, Perftest("ib_write_bw", MIB), vm_writev(MIB), 0.95),
+    stream("read_bw", MIB, Perftest("ib_read_bw", MIB), vm_writev(MIB), 0.95),
+    *(
+        Row(f"{name}/10000_vs_1", DeviceProbe(name, 10_000), DeviceProbe(name), target=1.2)
+        for name in ("empty_poll", "send")
+    ),
+    *(Row(f"preload/{call}", DeviceProbe(call), Probe(call), 1.05) for call in ("write", "stat")),
+    Row("start/cold", Start(warm=False), target=50e6),
+    Row("start/warm", Start(warm=True), target=10e6),
+    *(Row(f"memory/qp/{n}", Footprint("qp_memory", n), None, 16, counted="KiB") for n in QPS),
+    *(Row(f"memory/process/{n}", Footprint("process_memory", n), counted="KiB") for n in (8, 80)),
+    Row("memory/daemon", Footprint("daemon_memory"), target=5e6 // KIB, counted="KiB"),
+    Row("idle/daemon_cpu", Footprint("daemon_cpu"), target=0),
     Row("frmr/1_thread", Probe("frmr_pop_push", 1), Probe("malloc_free", 1), target=1.5),
     Row("frmr/2_threads", Probe("frmr_pop_push", 2), Probe("malloc_free", 2), target=1.5),
     Row("frmr/10000_vs_10", Probe("frmr_get_put", 10_000), Probe("frmr_get_put", 10), target=4),
