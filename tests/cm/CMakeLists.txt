@@ -24,6 +24,8 @@ foreach(case rping ucmatose udaddy mckey cmtime rdma_server rdma_xserver_r rdma_
     riostream rcopy udpong ib_send_lat ib_write_bw ib_read_bw librspreload)
   umbra_add_script_test(cm_programs_${case} programs ARGS ${case})
 endforeach()
-# perftest races its own listener (docs/connections.md), so no other test may hold up its server.
-set_tests_properties(cm_programs_ib_send_lat cm_programs_ib_write_bw cm_programs_ib_read_bw
-  PROPERTIES RUN_SERIAL ON)
+
+add_library(late-listen MODULE late_listen.c)
+target_link_libraries(late-listen PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(late-listen PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+umbra_add_script_test(cm_programs_late_listener programs ARGS late_listener)

@@ -11,6 +11,7 @@ static struct {
 	unsigned int requests, changes;
 	struct cm_link *passive;
 	int expired_in;
+	uint64_t hold_until; /* 0 while there is a listener */
 } seen;
 
 static void record(const struct cm_path *path, const struct cm_msg *msg)
@@ -22,8 +23,21 @@ static void record(const struct cm_path *path, const struct cm_msg *msg)
 static const struct cm_transport transport = { .retries = RETRIES, .send = record };
 static const struct cm_path path = { .transport = &transport };
 
+static void count(const struct cm_path *way, const struct cm_msg *msg)
+{
+	seen.sent[0] = *msg;
+	seen.count++;
+}
+
+static const struct cm_transport remote = { .remote = true, .send = count };
+static const struct cm_path far = { .transport = &remote, .dgid.s6_addr = { 0xfd } };
+
 static void requested(struct cm_link *link, const struct cm_msg *msg)
 {
+	if (seen.hold_until) {
+		link_hold(link, msg, seen.hold_until);
+		return;
+	}
 	link->owner = &seen;
 	seen.passive = link;
 	seen.requests++;
@@ -105,7 +119,7 @@ static void repeated_messages_get_the_same_answer_and_no_new_event(void **state)
 	deliver(req);
 	deliver(req);
 	deliver(last_sent(CM_MRA));
-	expect_eq(active->timeout, last_sent(CM_MRA).service_timeout);
+	expect_eq(active->longest_timeout, last_sent(CM_MRA).service_timeout);
 	expect_ok(link_accept(seen.passive, &(struct cm_msg){ 0 }));
 	seen.count = 0;
 	deliver(req);
@@ -168,6 +182,78 @@ static void messages_from_another_host_change_nothing(void **state)
 	expect_eq(active->state, LINK_ESTABLISHED);
 }
 
+static void disconnect_must_name_the_qp(void **state)
+{
+	struct cm_link *active = establish();
+	struct cm_msg dreq;
+
+	expect_ok(link_disconnect(active));
+	dreq = last_sent(CM_DREQ);
+	dreq.offer.qpn++;
+	deliver(dreq);
+	expect_eq(seen.passive->state, LINK_ESTABLISHED);
+}
+
+static void call_from_afar(enum cm_kind kind, uint32_t id, uint64_t service_id)
+{
+	cm_receive(&far,
+		   &(struct cm_msg){ .kind = kind, .sender_id = id, .service_id = service_id });
+}
+
+static void listen_on(uint64_t service_id)
+{
+	seen.hold_until = 0;
+	link_offer_held(service_id);
+}
+
+static void held_request_reaches_its_listener_once_unless_withdrawn(void **state)
+{
+	memset(&seen, 0, sizeof(seen));
+	seen.hold_until = UINT64_MAX;
+	call_from_afar(CM_REQ, 1, 7);
+	call_from_afar(CM_REQ, 1, 7);
+	call_from_afar(CM_REQ, 2, 7);
+	call_from_afar(CM_REJ, 2, 0);
+	link_offer_held(7);
+	listen_on(8);
+	expect_eq(seen.requests, 0);
+	listen_on(7);
+	listen_on(7);
+	expect_eq(seen.requests, 1);
+	expect_eq(seen.count, 0);
+	expect_eq(seen.passive->peer_id, 1);
+	expect_ok(link_accept(seen.passive, &(struct cm_msg){ 0 }));
+	call_from_afar(CM_REJ, 1, 0);
+	link_release(seen.passive, 0);
+}
+
+static void flood_is_held_only_up_to_a_limit(void **state)
+{
+	memset(&seen, 0, sizeof(seen));
+	seen.hold_until = UINT64_MAX;
+	for (uint32_t i = 0; i < LINK_MAX_HELD + 5; i++)
+		call_from_afar(CM_REQ, 0x10000 + i, 7);
+	expect_eq(seen.count, 5);
+	expect_eq(seen.sent[0].status, CM_REJ_INVALID_SERVICE_ID);
+	deliver((struct cm_msg){ .kind = CM_REQ, .sender_id = 1, .service_id = 7 });
+	listen_on(7);
+	expect_eq(seen.requests, LINK_MAX_HELD + 1);
+}
+
+static void only_the_latest_rejections_are_remembered(void **state)
+{
+	memset(&seen, 0, sizeof(seen));
+	for (uint32_t i = 0; i <= LINK_MAX_RELEASED; i++) {
+		call_from_afar(CM_REQ, 0x20000 + i, 7);
+		link_release(seen.passive, CM_REJ_CONSUMER);
+	}
+	seen.requests = 0;
+	call_from_afar(CM_REQ, 0x20001, 7);
+	expect_eq(seen.requests, 0);
+	call_from_afar(CM_REQ, 0x20000, 7);
+	expect_eq(seen.requests, 1);
+}
+
 int main(void)
 {
 	static const struct link_user user = { requested, received, expired };
@@ -177,6 +263,10 @@ int main(void)
 		cmocka_unit_test(crossing_disconnects_both_end),
 		cmocka_unit_test(caller_that_gives_up_is_known_by_its_own_id),
 		cmocka_unit_test(messages_from_another_host_change_nothing),
+		cmocka_unit_test(disconnect_must_name_the_qp),
+		cmocka_unit_test(held_request_reaches_its_listener_once_unless_withdrawn),
+		cmocka_unit_test(flood_is_held_only_up_to_a_limit),
+		cmocka_unit_test(only_the_latest_rejections_are_remembered),
 	};
 
 	link_init(&user);

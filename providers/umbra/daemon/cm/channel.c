@@ -116,7 +116,7 @@ static void dequeue(struct cm_event *event)
 	TAILQ_REMOVE(&event->id->channel->events, event, link);
 	event->id->events_queued--;
 	if (event->child)
-		event->id->backlog++;
+		event->id->backlog[event->child->path.transport->remote]++;
 }
 
 struct cm_event *event_raise(struct cm_id *id, enum cm_event_type type, int status)

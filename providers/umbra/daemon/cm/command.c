@@ -60,6 +60,8 @@ static int create_id(struct command *cmd)
 static int destroy_id(struct command *cmd)
 {
 	cmd->out->reported.events_reported = cmd->id->events_reported;
+	if (cmd->id->state == ID_LISTEN)
+		port_note_pause(cmd->id);
 	id_destroy(cmd->id);
 	cmd->id = NULL;
 	return 0;

@@ -235,7 +235,8 @@ static void set_scope(union cm_addr *addr, int ifindex)
 static void spawn(struct cm_id *listener, struct cm_link *link, const struct cm_msg *msg,
 		  int ifindex)
 {
-	struct cm_id *id = listener->backlog ? id_create(listener->port_space, msg->qp_type) : NULL;
+	uint32_t *backlog = &listener->backlog[link->path.transport->remote];
+	struct cm_id *id = *backlog ? id_create(listener->port_space, msg->qp_type) : NULL;
 	struct cm_event *event;
 
 	if (!id)
@@ -247,7 +248,7 @@ static void spawn(struct cm_id *listener, struct cm_link *link, const struct cm_
 	}
 	event->child = id;
 	event->resp.id = id->handle;
-	listener->backlog--;
+	--*backlog;
 
 	if (!header_len(listener) || !read_header(msg, &id->src, &id->dst)) {
 		id->src = addr_of_gid(&link->path.sgid, msg->service_id);
@@ -262,19 +263,31 @@ static void spawn(struct cm_id *listener, struct cm_link *link, const struct cm_
 	link->owner = id;
 }
 
+/* Another host may name only the addresses of its packet: not loopback, nor a third party. */
+static bool may_name(const struct cm_path *path, const union cm_addr *ours,
+		     const union cm_addr *theirs)
+{
+	struct in6_addr our_ip = addr_ip(ours), their_ip = addr_ip(theirs);
+
+	return !path->transport->remote || (IN6_ARE_ADDR_EQUAL(&our_ip, &path->sgid) &&
+					    IN6_ARE_ADDR_EQUAL(&their_ip, &path->dgid));
+}
+
 static void requested(struct cm_link *link, const struct cm_msg *msg)
 {
 	union cm_addr ours, theirs;
-	bool by_ip = read_header(msg, &ours, &theirs);
+	bool by_ip = read_header(msg, &ours, &theirs) && may_name(&link->path, &ours, &theirs);
 	struct cm_id *listener =
 		port_find_listener(msg->service_id, by_ip ? &ours : NULL, &link->path.sgid);
 	struct in6_addr ip = listener && header_len(listener) ? addr_ip(&ours) : link->path.sgid;
 	struct netdev_address local;
 
-	if (!listener || !netdev_find(&ip, &local))
-		link_release(link, CM_REJ_INVALID_SERVICE_ID);
+	if (!listener)
+		link_hold(link, msg, port_wait_deadline(msg->service_id));
+	else if (!netdev_find(&ip, &local))
+		link_reject(link, &(struct cm_msg){ .status = CM_REJ_INVALID_SERVICE_ID });
 	else if (listener->qp_type && listener->qp_type != msg->qp_type)
-		link_release(link, CM_REJ_CONSUMER);
+		link_reject(link, &(struct cm_msg){ .status = CM_REJ_CONSUMER });
 	else
 		spawn(listener, link, msg, local.ifindex);
 }

@@ -57,7 +57,7 @@ struct cm_id {
 	uint16_t port_space;
 	uint8_t qp_type;
 	uint32_t service_id; /* of the port that it holds, or 0 */
-	uint32_t backlog; /* the room that is left */
+	uint32_t backlog[2]; /* the room that is left for this host, and for all others */
 	int ifindex; /* 0 until it is bound to the device */
 	union cm_addr src, dst;
 	struct cm_path path;
@@ -111,6 +111,12 @@ int port_make_exclusive(struct cm_id *id);
 /* @dst is the IP address that was asked for, or NULL if the request names none. */
 struct cm_id *port_find_listener(uint64_t service_id, const union cm_addr *dst,
 				 const struct in6_addr *gid);
+
+/* A program has stopped listening on @id's port, and may be about to listen there again. */
+void port_note_pause(const struct cm_id *id);
+
+/* Until when a request that has found no listener waits for one. */
+uint64_t port_wait_deadline(uint64_t service_id);
 
 /* group.c */
 void group_leave_all(struct cm_id *id);

@@ -9,13 +9,21 @@
 #include "device/util.h"
 
 #define TIME_UNIT_NS UINT64_C(4096)
-#define TIME_MASK 31
 #define TIMEWAIT 17 /* half a second */
-#define SERVICE_TIMEOUT 24 /* what an MRA asks for: 69 s */
-#define MAX_SLOW_RETRIES 15
+#define REMOTE_TIMEWAIT 19 /* two seconds, in which a peer may repeat itself */
+#define SERVICE_TIMEOUT 24 /* what an MRA asks for, and the most that it gets: 69 s */
+#define SLOW_RETRIES 14
 
 #define IN(state) (1u << LINK_##state)
 
+/* Oldest first. */
+struct link_queue {
+	TAILQ_HEAD(, cm_link) links;
+	unsigned int count;
+};
+
+static struct link_queue held = { .links = TAILQ_HEAD_INITIALIZER(held.links) };
+static struct link_queue released = { .links = TAILQ_HEAD_INITIALIZER(released.links) };
 static RB_HEAD(id_tree, cm_link) links = RB_INITIALIZER(&links);
 static RB_HEAD(peer_tree, cm_link) passive_links = RB_INITIALIZER(&passive_links);
 static const struct link_user *user;
@@ -43,7 +51,7 @@ const char *link_state_name(enum link_state state)
 		[LINK_ESTABLISHED] = "ESTABLISHED", [LINK_DREQ_SENT] = "DREQ_SENT",
 		[LINK_DREQ_RCVD] = "DREQ_RCVD",	    [LINK_SIDR_SENT] = "SIDR_SENT",
 		[LINK_SIDR_RCVD] = "SIDR_RCVD",	    [LINK_TIMEWAIT] = "TIMEWAIT",
-		[LINK_CLOSED] = "CLOSED",
+		[LINK_CLOSED] = "CLOSED",	    [LINK_HELD] = "HELD",
 	};
 
 	return names[state];
@@ -61,7 +69,7 @@ static bool is_in(const struct cm_link *link, unsigned int states)
 
 static void start_timer(struct cm_link *link, uint8_t timeout)
 {
-	link->timeout = timeout & TIME_MASK;
+	link->timeout = timeout;
 	loop_timer_set(&link->timer, umbra_now() + (TIME_UNIT_NS << link->timeout));
 }
 
@@ -71,10 +79,11 @@ static void enter(struct cm_link *link, enum link_state state)
 	if (is_in(link, IN(REQ_SENT) | IN(REP_SENT) | IN(DREQ_SENT) | IN(SIDR_SENT))) {
 		link->acknowledged = false;
 		link->retries = link->path.transport->retries;
+		link->longest_timeout = link->path.transport->longest_timeout;
 		start_timer(link, link->path.transport->response_timeout);
 	} else if (state == LINK_TIMEWAIT) {
 		link->retries = 0;
-		start_timer(link, TIMEWAIT);
+		start_timer(link, link->path.transport->remote ? REMOTE_TIMEWAIT : TIMEWAIT);
 	} else {
 		loop_timer_cancel(&link->timer);
 	}
@@ -98,13 +107,32 @@ static int advance(struct cm_link *link, enum cm_kind kind, struct cm_msg *msg,
 	return 0;
 }
 
+static void move_to(struct cm_link *link, struct link_queue *queue)
+{
+	if (link->queue) {
+		TAILQ_REMOVE(&link->queue->links, link, in_queue);
+		link->queue->count--;
+	}
+	link->queue = queue;
+	if (queue) {
+		TAILQ_INSERT_TAIL(&queue->links, link, in_queue);
+		queue->count++;
+	}
+}
+
 static void link_free(struct cm_link *link)
 {
+	move_to(link, NULL);
 	loop_timer_cancel(&link->timer);
 	RB_REMOVE(id_tree, &links, link);
 	if (link->passive)
 		RB_REMOVE(peer_tree, &passive_links, link);
 	free(link);
+}
+
+static void reject_unserved(struct cm_link *link)
+{
+	link_reject(link, &(struct cm_msg){ .status = CM_REJ_INVALID_SERVICE_ID });
 }
 
 static void timer_expired(struct loop_timer *timer)
@@ -115,10 +143,12 @@ static void timer_expired(struct loop_timer *timer)
 	if (link->retries) {
 		link->retries--;
 		transmit(link, &link->last);
-		start_timer(link, link->timeout);
+		start_timer(link, link->timeout + (link->timeout < link->longest_timeout));
 		return;
 	}
 	if (!link->owner) {
+		if (state == LINK_HELD)
+			reject_unserved(link);
 		link_free(link);
 		return;
 	}
@@ -189,8 +219,15 @@ static enum cm_kind unanswered(const struct cm_link *link)
 	return link->state == LINK_REP_RCVD ? CM_REP : CM_KINDS;
 }
 
+static enum link_state state_after(const struct cm_msg *request)
+{
+	return request->kind == CM_REQ ? LINK_REQ_RCVD : LINK_SIDR_RCVD;
+}
+
 int link_reject(struct cm_link *link, struct cm_msg *msg)
 {
+	if (link->state == LINK_HELD)
+		link->state = state_after(&link->last);
 	if (link->state == LINK_SIDR_RCVD) {
 		msg->status = msg->status == CM_REJ_INVALID_SERVICE_ID ? CM_SIDR_UNSUPPORTED :
 									 CM_SIDR_REJECT;
@@ -236,18 +273,70 @@ void link_release(struct cm_link *link, uint16_t reason)
 	link->owner = NULL;
 	if (link_reject(link, &rej))
 		link_disconnect(link);
-	if (!is_in(link, IN(DREQ_SENT) | IN(TIMEWAIT)))
+	if (!is_in(link, IN(DREQ_SENT) | IN(TIMEWAIT))) {
 		link_free(link);
+		return;
+	}
+	if (released.count == LINK_MAX_RELEASED)
+		link_free(TAILQ_FIRST(&released.links));
+	move_to(link, &released);
+}
+
+void link_hold(struct cm_link *link, const struct cm_msg *msg, uint64_t deadline)
+{
+	if (!link->queue) {
+		if (link->path.transport->remote && held.count >= LINK_MAX_HELD) {
+			reject_unserved(link);
+			return;
+		}
+		move_to(link, &held);
+		link->last = *msg;
+		loop_timer_set(&link->timer, deadline);
+	}
+	link->state = LINK_HELD;
+}
+
+/* A request that no program has seen leaves nothing behind: asked again, it fares the same. */
+static void offer(struct cm_link *link, const struct cm_msg *msg)
+{
+	link->state = state_after(msg);
+	user->requested(link, msg);
+	if (link->owner) {
+		move_to(link, NULL);
+		loop_timer_cancel(&link->timer);
+	} else if (link->state != LINK_HELD) {
+		link_free(link);
+	}
+}
+
+void link_offer_held(uint64_t service_id)
+{
+	struct cm_link *link, *next;
+
+	TAILQ_FOREACH_SAFE(link, &held.links, in_queue, next)
+		if (link->last.service_id == service_id)
+			offer(link, &link->last);
+}
+
+static bool is_request(const struct cm_msg *msg)
+{
+	return msg->kind == CM_REQ || msg->kind == CM_SIDR_REQ;
 }
 
 static struct cm_link *find_link(const struct cm_path *path, const struct cm_msg *msg)
 {
 	struct cm_link key = { .id = msg->receiver_id, .peer_id = msg->sender_id, .path = *path };
-	struct cm_link *link =
-		key.id ? RB_FIND(id_tree, &links, &key) : RB_FIND(peer_tree, &passive_links, &key);
+	struct cm_link *link = NULL;
 
+	if (key.id)
+		link = RB_FIND(id_tree, &links, &key);
+	else if (is_request(msg) || msg->kind == CM_REJ)
+		link = RB_FIND(peer_tree, &passive_links, &key);
 	if (!link || link->path.transport != path->transport ||
+	    !IN6_ARE_ADDR_EQUAL(&link->path.sgid, &path->sgid) ||
 	    !IN6_ARE_ADDR_EQUAL(&link->path.dgid, &path->dgid))
+		return NULL;
+	if (msg->kind == CM_DREQ && msg->offer.qpn != link->ours.qpn)
 		return NULL;
 	return !link->peer_id || link->peer_id == msg->sender_id ? link : NULL;
 }
@@ -262,10 +351,9 @@ static void receive_request(const struct cm_path *path, const struct cm_msg *msg
 	link->passive = !RB_INSERT(peer_tree, &passive_links, link);
 	link->transaction = msg->transaction;
 	link->theirs = msg->offer;
-	link->state = msg->kind == CM_REQ ? LINK_REQ_RCVD : LINK_SIDR_RCVD;
 	if (link->passive)
-		user->requested(link, msg);
-	if (!link->owner && link->state != LINK_TIMEWAIT)
+		offer(link, msg);
+	else
 		link_free(link);
 }
 
@@ -288,14 +376,16 @@ static void receive_stray(const struct cm_path *path, const struct cm_msg *msg)
 		path->transport->send(path, &answer);
 }
 
+/* The repetitions only slow down: the answer that an MRA promises may be lost too. */
 static void receive_mra(struct cm_link *link, const struct cm_msg *msg)
 {
 	if (!is_in(link, IN(REQ_SENT) | IN(REP_SENT)) || msg->subject != link->last.kind ||
 	    link->acknowledged)
 		return;
 	link->acknowledged = true;
-	link->retries = min_u64(link->retries, MAX_SLOW_RETRIES);
-	start_timer(link, msg->service_timeout);
+	link->longest_timeout =
+		max_u64(link->timeout, min_u64(msg->service_timeout, SERVICE_TIMEOUT));
+	link->retries = SLOW_RETRIES + link->longest_timeout - link->timeout;
 }
 
 static bool answers(enum cm_kind answer, enum cm_kind question)
@@ -347,10 +437,15 @@ void cm_receive(const struct cm_path *path, const struct cm_msg *msg)
 	bool crossed;
 
 	if (!link) {
-		if (msg->kind == CM_REQ || msg->kind == CM_SIDR_REQ)
+		if (is_request(msg))
 			receive_request(path, msg);
 		else
 			receive_stray(path, msg);
+		return;
+	}
+	if (link->state == LINK_HELD) {
+		if (msg->kind == CM_REJ)
+			link_free(link);
 		return;
 	}
 	if (msg->kind == CM_MRA) {

@@ -3,8 +3,14 @@
 #ifndef UMBRA_DAEMON_CM_LINK_H
 #define UMBRA_DAEMON_CM_LINK_H
 
+#include <bsd/sys/queue.h>
+
 #include "daemon/cm/transport.h"
 #include "daemon/loop.h"
+
+/* What other hosts can make the daemon keep, besides the links that programs own. */
+#define LINK_MAX_HELD 1024
+#define LINK_MAX_RELEASED 16384
 
 enum link_state {
 	LINK_REQ_SENT, /* waits for a REP */
@@ -16,6 +22,7 @@ enum link_state {
 	LINK_DREQ_RCVD, /* waits for its owner to disconnect too */
 	LINK_SIDR_SENT, /* waits for a SIDR_REP */
 	LINK_SIDR_RCVD, /* waits for its owner to accept */
+	LINK_HELD, /* waits for a listener, with the request in @last */
 	LINK_TIMEWAIT, /* over, but messages may still be under way */
 	LINK_CLOSED,
 };
@@ -23,12 +30,14 @@ enum link_state {
 struct cm_link {
 	RB_ENTRY(cm_link) by_id;
 	RB_ENTRY(cm_link) by_peer; /* passive links only */
+	TAILQ_ENTRY(cm_link) in_queue;
+	struct link_queue *queue; /* of the held or the released links */
 	void *owner; /* NULL once released */
 	enum link_state state;
 	bool passive;
 	bool acknowledged; /* an MRA has answered @last */
 	uint8_t retries; /* left for @last */
-	uint8_t timeout;
+	uint8_t timeout, longest_timeout;
 	uint32_t id, peer_id;
 	uint64_t transaction; /* of the exchange that is under way */
 	struct cm_path path;
@@ -37,9 +46,9 @@ struct cm_link {
 	struct loop_timer timer;
 };
 
-/* The layer above. Only requested() may release the link that it is given. */
+/* The layer above. It does not release a link within these calls. */
 struct link_user {
-	/* Sets @link's owner, releases @link, or does neither and so has the peer ask again. */
+	/* Sets @link's owner, rejects @link, holds it, or does nothing and has the peer ask again. */
 	void (*requested)(struct cm_link *link, const struct cm_msg *msg);
 	/* @msg has changed the state. */
 	void (*received)(struct cm_link *link, const struct cm_msg *msg);
@@ -60,6 +69,13 @@ int link_accept(struct cm_link *link, struct cm_msg *msg);
 int link_reject(struct cm_link *link, struct cm_msg *msg);
 int link_confirm(struct cm_link *link);
 int link_disconnect(struct cm_link *link);
+
+/*
+ * For requested(): rejects the request at @deadline as one that nobody listens for. Until then
+ * link_offer_held() passes it to requested() again, and it keeps its first deadline.
+ */
+void link_hold(struct cm_link *link, const struct cm_msg *msg, uint64_t deadline);
+void link_offer_held(uint64_t service_id);
 
 /* Data has arrived, which is as good as an RTU. EISCONN if that has arrived too. */
 int link_establish(struct cm_link *link);

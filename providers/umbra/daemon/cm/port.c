@@ -10,6 +10,19 @@
 #define FIRST_EPHEMERAL 32768
 #define NUM_EPHEMERAL 28232
 
+/*
+ * Programs count on a request taking longer than their server takes to listen, as it mostly does
+ * with an adapter. One that has just closed its listener may have more to do before the next.
+ */
+#define LISTENER_WAIT_NS (NSEC_PER_SEC / 50)
+#define PAUSE_NS (2 * NSEC_PER_SEC)
+
+/* The latest ports on which a program has stopped listening. */
+static struct {
+	uint32_t service_id;
+	uint64_t until;
+} pauses[64];
+
 static RB_HEAD(port_tree, cm_id) holders = RB_INITIALIZER(&holders);
 
 static int compare_ports(const struct cm_id *a, const struct cm_id *b)
@@ -147,4 +160,23 @@ struct cm_id *port_find_listener(uint64_t service_id, const union cm_addr *dst,
 		if (id->state == ID_LISTEN && serves(id, dst, gid))
 			break;
 	return id;
+}
+
+void port_note_pause(const struct cm_id *id)
+{
+	static unsigned int turn;
+
+	pauses[turn].service_id = id->service_id;
+	pauses[turn].until = umbra_now() + PAUSE_NS;
+	turn = (turn + 1) % ARRAY_SIZE(pauses);
+}
+
+uint64_t port_wait_deadline(uint64_t service_id)
+{
+	uint64_t deadline = umbra_now() + LISTENER_WAIT_NS;
+
+	for (size_t i = 0; i < ARRAY_SIZE(pauses); i++)
+		if (pauses[i].service_id == service_id)
+			deadline = max_u64(deadline, pauses[i].until);
+	return deadline;
 }

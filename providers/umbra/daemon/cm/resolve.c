@@ -107,8 +107,9 @@ int cm_listen(struct command *cmd)
 	err = port_make_exclusive(id);
 	if (err)
 		return command_refuse(cmd, err, "another id shares %s", addr_text(&id->src).text);
-	id->backlog = backlog && backlog < MAX_BACKLOG ? backlog : MAX_BACKLOG;
+	id->backlog[0] = id->backlog[1] = backlog && backlog < MAX_BACKLOG ? backlog : MAX_BACKLOG;
 	id->state = ID_LISTEN;
+	link_offer_held(id->service_id);
 	return 0;
 }
 

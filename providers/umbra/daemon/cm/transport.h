@@ -81,7 +81,9 @@ struct cm_msg {
 };
 
 struct cm_transport {
+	bool remote; /* its peers are not trusted */
 	uint8_t response_timeout;
+	uint8_t longest_timeout; /* each repetition doubles the wait, up to this */
 	uint8_t retries;
 
 	/*
