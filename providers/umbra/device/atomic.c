@@ -75,6 +75,7 @@ static enum copy_result read_modify_write(struct step *step, const struct span *
 	result = memory_copy(step, &buf, &word, sizeof(*old), false);
 	if (result)
 		return result == COPY_BAD_SOURCE ? COPY_BAD_TARGET : result;
+	named_point(atomic_read);
 
 	if (wqe->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
 		new = *old + wqe->compare_add;
@@ -126,11 +127,13 @@ enum copy_result atomic_execute(struct step *step, const struct span *span,
 		lock->word = NULL;
 		return COPY_NO_RESOURCE;
 	}
+	named_point(atomic_locked);
 	if (lock->value & LOCK_STOLEN && !lane_cancel_atomics(step->node, step->lane)) {
 		release(lock, LOCK_STOLEN);
 		return COPY_NO_RESOURCE;
 	}
 	result = read_modify_write(step, target, wqe, old);
+	named_point(atomic_written);
 	release(lock, 0);
 	return result;
 }

@@ -54,7 +54,9 @@ static void fire(struct node *node, const struct cq_target *cq, const uint32_t *
 
 	/* Whoever fired it may have been stopped here, so any producer tells the daemon. */
 	if (cq_times_fired(arm) != cq->shm->announced) {
+		named_point(cq_disarmed);
 		node->ops->notify(node, NOTICE_CQ_FIRED, cq->id, 0);
+		named_point(cq_announced);
 		cq->shm->announced = cq_times_fired(arm);
 	}
 }
@@ -83,6 +85,7 @@ bool cq_mark(struct node *node, const struct cq_target *cq, const struct cqe *ma
 	if (cq_ring_claim_marker(&cq->ring, node->id, &claim))
 		return false;
 	claim.slot->body = *marker;
+	named_point(marker_filled);
 	if (cq_publish(node, cq, &claim, true))
 		return cq_is_current(cq);
 	cq->ring.shm->markers--;

@@ -93,6 +93,7 @@ static inline bool cq_publish(struct node *node, const struct cq_target *cq,
 	}
 	if (unlikely(!cq_ring_publish(claim)))
 		return false;
+	named_point(entry_published);
 	if (unlikely((uint32_t)cq->shm->arm != load_relaxed(&cq->shm->announced)))
 		cq_fire(node, cq, slot_pos(claim->word), solicited);
 	return true;

@@ -22,6 +22,7 @@ static void settle(struct cq_reader *reader, uint64_t word)
 	if (!atomic_compare_exchange_strong(
 		    place, &word, slot_word(slot_pos(word), slot_client(word), SLOT_ABANDONED)))
 		return;
+	named_point(slot_abandoned);
 
 	reader->wary = true;
 	reader->ring.shm->staging_off = 1;

@@ -131,6 +131,7 @@ static inline int claim_within(const struct cq_ring *ring, uint32_t client, uint
 							  slot_word(pos, client, SLOT_CLAIMED))) {
 			*claim = (struct cq_claim){ cq_ring_slot(ring, pos), place,
 						    slot_word(pos, client, SLOT_CLAIMED) };
+			named_point(slot_claimed);
 			store_relaxed(&shm->tail, pos + 1);
 			__builtin_prefetch(cq_ring_slot(ring, pos + 4), 1);
 			if (unlikely(slot_state(*cq_ring_word(ring, pos - 1)) != SLOT_READY))
@@ -190,8 +191,10 @@ int cq_ring_claim(const struct cq_ring *ring, uint32_t client, enum cqe_place pl
 
 int cq_ring_claim_marker(const struct cq_ring *ring, uint32_t client, struct cq_claim *claim)
 {
-	if (ring->shm->markers++ < spare_slots(ring->size) / 2 &&
-	    !claim_within(ring, client, ring->size, claim))
+	uint32_t markers = ring->shm->markers++;
+
+	named_point(marker_counted);
+	if (markers < spare_slots(ring->size) / 2 && !claim_within(ring, client, ring->size, claim))
 		return 0;
 	ring->shm->markers--;
 	return ENOSPC;
@@ -203,6 +206,7 @@ bool cq_ring_publish(const struct cq_claim *claim)
 
 	/* Both release the entry to the reader. Once it has taken an entry it cannot abandon it. */
 	store_before_rmw(&claim->slot->stamp, slot_pos(word));
+	named_point(slot_stamped);
 	if (likely(atomic_compare_exchange_strong(claim->place, &word,
 						  slot_word(slot_pos(word), 0, SLOT_READY))))
 		return true;
@@ -215,6 +219,7 @@ void cq_ring_cancel(const struct cq_claim *claim)
 	uint64_t word = *claim->place;
 
 	claim->slot->stamp = cqe_no_stamp(slot_pos(claim->word));
+	named_point(slot_unstamped);
 	/* Other producers move the word's position on as they step around the slot. */
 	while (slot_client(word) == slot_client(claim->word) &&
 	       !atomic_compare_exchange_weak(claim->place, &word,

@@ -184,6 +184,7 @@ enum engine_result engine_run(struct node *node, struct shm_qp *qp, struct route
 		step.lane = lane_begin(node);
 		result = ENGINE_BUSY;
 		if (atomic_compare_exchange_strong(&qp->sq.owner, &none, node->id)) {
+			named_point(queue_taken);
 			result = run_held(&step, qp, route, max_steps);
 			qp->sq.owner = 0;
 		}

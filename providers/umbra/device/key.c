@@ -290,6 +290,7 @@ bool key_seize(struct shm_key *entry, uint64_t *state, uint32_t flags)
 void key_republish(struct shm_key *entry, uint64_t state, uint32_t key, const struct key_view *view)
 {
 	describe(entry, key, view);
+	named_point(key_described);
 	atomic_compare_exchange_strong(&entry->state, &state, next_state(state, key, KEY_VALID));
 }
 

@@ -125,6 +125,7 @@ static int cancel(struct node *node, struct shm_lane *lane, uint64_t mark)
 	 * is a prefix. If this hits the lane's next copy, that one is merely repeated.
 	 */
 	lane->iov[LANE_IOV_TAIL].len = 0;
+	named_point(copy_half_cancelled);
 	lane->iov[LANE_IOV_BODY].len = 0;
 
 	err = ask_stopped(node, lane, &stopped);

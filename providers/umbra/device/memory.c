@@ -51,6 +51,7 @@ static long through_descriptor(struct shm_lane *lane, int fd, const struct forei
 {
 	bool body = copy->body;
 
+	named_point(copying_by_descriptor);
 	return syscall(copy->write ? SYS_pwritev : SYS_preadv, fd,
 		       &lane->iov[body ? LANE_IOV_BODY : LANE_IOV_TAIL], body && copy->tail ? 2 : 1,
 		       copy->remote->addr, 0);
@@ -81,6 +82,7 @@ static long through_pid(struct shm_lane *lane, struct shm_client *client,
 #endif
 	store_relaxed(&lane->iov[LANE_IOV_GUARD].base, (uintptr_t)&byte);
 	store_relaxed(&lane->iov[LANE_IOV_GUARD].len, 1);
+	named_point(copying_by_pid);
 	done = syscall(copy->write ? SYS_process_vm_writev : SYS_process_vm_readv, client->pid,
 		       lane->iov, copy->tail ? 3 : 2, remote, remotes, 0);
 	return done > 0 ? done - 1 : -1;
@@ -149,8 +151,10 @@ static enum copy_result copy_foreign(struct step *step, const struct foreign_cop
 	store_relaxed(&lane->iov[LANE_IOV_TAIL].len, copy->tail);
 	lane_mark(step->node, lane, client,
 		  step->guards[GUARD_ATOMIC_LOCK].word ? LANE_COPY_ATOMIC : 0);
+	named_point(copy_marked);
 	if (step_still_valid(step) && span_still_valid(copy->remote))
 		result = submit(step, fd, copy);
+	named_point(copy_made);
 	lane_unmark(lane);
 
 	peer_put(step->node, client);
@@ -160,8 +164,10 @@ static enum copy_result copy_foreign(struct step *step, const struct foreign_cop
 bool memory_enter_shared(struct step *step, const struct span *span)
 {
 	lane_mark(step->node, step->lane, span->client, LANE_COPY_DIRECT);
-	if (likely(step_still_valid(step) && span_still_valid(span)))
+	if (likely(step_still_valid(step) && span_still_valid(span))) {
+		named_point(copying_directly);
 		return true;
+	}
 	lane_unmark(step->lane);
 	return false;
 }

@@ -76,8 +76,10 @@ void qp_enter_error(struct node *node, struct shm_qp *qp, uint64_t state, enum i
 		if (!qp_same_epoch(now, state) || qp_state(now) == IBV_QPS_ERR)
 			return;
 	} while (!atomic_compare_exchange_weak(&qp->state, &now, qp_word_in(now, IBV_QPS_ERR)));
+	named_point(qp_in_error);
 
 	qp_mark_flush(node, qp);
+	named_point(flush_marked);
 	if (event != NO_EVENT)
 		qp_raise(node, now, event);
 	if ((qp->srq && !qp->owns_srq) || qp->type == IBV_QPT_XRC_RECV)
@@ -106,4 +108,5 @@ void qp_release_receive(struct node *node, struct shm_qp *qp, uint32_t qpn)
 	qp->sq.offset = 0;
 	if (srq_open(node, held >> 32, &srq))
 		srq_return(&srq, (uint32_t)held, recv_taken_by(qp->dest_qpn, qpn));
+	named_point(held_receive_returned);
 }

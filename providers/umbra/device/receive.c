@@ -19,6 +19,7 @@ static enum outcome take_from_srq(struct responder *r)
 	store_relaxed(&r->step->lane->srq, r->srq.id);
 	if (unlikely(held)) {
 		sq->held = 0;
+		named_point(held_receive_resumed);
 		r->pos = (uint32_t)held & r->srq.wq.mask;
 		r->holds_entry =
 			held >> 32 == r->srq.id && srq_entry(&r->srq, r->pos)->claim == claim_of(r);
@@ -74,6 +75,7 @@ enum outcome receive_find(struct responder *r)
 	wqe = wq_at(&queue, r->pos);
 	r->sges = (const struct wqe_sge *)(wqe + 1);
 	r->num_sges = wq_clamp_sges(&queue, sizeof(*wqe), wqe->count);
+	named_point(receive_found);
 	return STEP_OK;
 }
 
@@ -108,6 +110,7 @@ static enum outcome publish(struct responder *r, const struct cq_target *cq,
 	}
 	if (unlikely(cqe->wc_flags & IBV_WC_WITH_INV))
 		rekey_invalidate(r->step, cqe->imm, r->pd, cqe->qpn, true);
+	named_point(receive_checked);
 	claim->slot->body = *cqe;
 	if (unlikely(!cq_publish(r->step->node, cq, claim, r->msg->wqe.flags & IBV_SEND_SOLICITED)))
 		return STEP_AGAIN;

@@ -158,6 +158,7 @@ enum outcome requester_finish(struct step *step, struct shm_qp *qp, uint64_t sta
 	if (unlikely(outcome))
 		return outcome;
 	store_relaxed(&sq->offset, 0);
+	named_point(request_reported);
 	store_relaxed(&sq->psn, (load_relaxed(&sq->psn) + packets) & PSN_MASK);
 	store_relaxed(&sq->messages, load_relaxed(&sq->messages) + 1);
 	store_relaxed(&sq->bytes, load_relaxed(&sq->bytes) + length);
@@ -182,6 +183,7 @@ static enum outcome transmit(struct step *step, struct request_msg *msg, bool *f
 	outcome = responder_handle(step, msg);
 	if (likely(!outcome) && unlikely(!request_ends(msg))) {
 		store_relaxed(&msg->from->sq.offset, msg->offset + msg->part);
+		named_point(part_moved);
 		*finished = false;
 	}
 	return outcome;

@@ -45,6 +45,7 @@ enum outcome responder_refuse(struct responder *r, enum nak nak)
 	step_fail(step, naks[nak].requester, "QP %#x refused it: %.280s", r->msg->to_qpn, cause);
 	if (!harms_qp)
 		return STEP_DROPPED;
+	named_point(failure_recorded);
 
 	/* A QP that is connected to itself goes to error with its request's status. */
 	if (r->qp == r->msg->from && reliable)
@@ -273,6 +274,7 @@ enum outcome responder_handle(struct step *step, struct request_msg *msg)
 		outcome = execute(&r);
 	if (r.holds_entry)
 		receive_settle(&r, outcome);
+	named_point(request_executed);
 	if (likely(!outcome) && request_ends(msg) && r.qp->type != IBV_QPT_UD)
 		qp_advance_responder(r.qp, r.word, msg->packets, msg->op->takes_recv && !r.srq.id);
 	return outcome;

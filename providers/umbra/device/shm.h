@@ -15,6 +15,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "device/point.h"
 #include "device/pools.h"
 
 #define SHM_LINE 64

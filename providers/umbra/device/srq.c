@@ -21,6 +21,7 @@ static bool take_returned(const struct srq_view *srq, uint64_t claim, uint32_t *
 		uint64_t returned = RECV_RETURNED;
 
 		if (*word == returned && atomic_compare_exchange_strong(word, &returned, claim)) {
+			named_point(srq_entry_retaken);
 			srq->shm->returned--;
 			return true;
 		}
@@ -46,6 +47,7 @@ bool srq_take(const struct srq_view *srq, uint64_t claim, uint32_t *index)
 		*index = srq->ring[next & srq->wq.mask] & srq->wq.mask;
 		won = atomic_compare_exchange_strong(&srq_entry(srq, *index)->claim, &posted,
 						     claim);
+		named_point(srq_entry_taken);
 		/* The winner may be stopped here, so the loser moves the ring on too. */
 		atomic_compare_exchange_strong(&shm->next, &next, next + 1);
 		if (won)
@@ -57,6 +59,7 @@ bool srq_take(const struct srq_view *srq, uint64_t claim, uint32_t *index)
 void srq_return(const struct srq_view *srq, uint32_t index, uint64_t claim)
 {
 	srq->shm->returned++;
+	named_point(srq_returning);
 	if (!atomic_compare_exchange_strong(&srq_entry(srq, index)->claim, &claim, RECV_RETURNED))
 		srq->shm->returned--;
 }
@@ -71,6 +74,8 @@ void srq_check_limit(struct node *node, const struct srq_view *srq)
 		return;
 	next = shm->next;
 	if (shm->posted - next + shm->returned < limit &&
-	    atomic_compare_exchange_strong(&shm->limit, &limit, 0))
+	    atomic_compare_exchange_strong(&shm->limit, &limit, 0)) {
+		named_point(srq_limit_disarmed);
 		node->ops->notify(node, NOTICE_SRQ_LIMIT, srq->id, 0);
+	}
 }

@@ -200,6 +200,7 @@ void umbra_key_revoke(struct umbra_context *ctx, struct shm_key *entry)
 	/* First, so that no waiting request makes it valid again. */
 	store_before_rmw(&entry->role, KEY_POOLED);
 	flags = key_revoke(entry);
+	named_point(key_revoked);
 
 	/* A request may have invalidated the others, with its copies not yet waited for. */
 	if (flags & KEY_USED || !region)

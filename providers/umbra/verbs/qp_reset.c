@@ -57,6 +57,7 @@ void umbra_qp_reset(struct umbra_qp *qp)
 	spin_lock_visit(&qp->sq.lock);
 	spin_lock_visit(&qp->rq.lock);
 	qp->shm->state = qp_word(qp->qpn, epoch, IBV_QPS_RESET);
+	named_point(qp_in_reset);
 	umbra_qp_stop_waiting(qp);
 	seize_send_queue(qp);
 	quiesce(qp);

@@ -41,6 +41,7 @@ static int post_one(struct umbra_srq *srq, const char *verb, const struct ibv_re
 		.length = umbra_copy_sges((struct wqe_sge *)(wqe + 1), wr->sg_list, wr->num_sge),
 	};
 	store_release(&wqe->claim, RECV_POSTED | pos);
+	named_point(srq_entry_posted);
 	store_relaxed(&srq->view.ring[pos & srq->view.wq.mask], index);
 	srq->posted++;
 	return 0;
