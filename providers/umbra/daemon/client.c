@@ -161,6 +161,15 @@ static struct client *heir_of(struct client *client)
 	return heir;
 }
 
+/* A PD that another context has imported and built on goes with its last user instead. */
+static void disown(struct object *object)
+{
+	if (object_is_importable(object) && object->users)
+		object_hand_over(object, &client_none);
+	else
+		object_destroy(object);
+}
+
 void client_close(struct client *client)
 {
 	struct client *heir = heir_of(client);
@@ -170,7 +179,7 @@ void client_close(struct client *client)
 	/* Later tables hold the users of earlier ones. */
 	for (unsigned int i = SHM_TABLES; i--;)
 		while (!TAILQ_EMPTY(&client->objects[i]))
-			object_destroy(TAILQ_FIRST(&client->objects[i]));
+			disown(TAILQ_FIRST(&client->objects[i]));
 
 	shm_client(device_node->fabric, client->id)->id = 0;
 	slots[client->id % SHM_CLIENT_SLOTS].client = NULL;
