@@ -35,3 +35,4 @@ function(umbra_add_fuzzer name)
 endfunction()
 
 umbra_add_fuzzer(control SOURCES control.c rig.c LIBRARIES umbrad-core RUNS 1000)
+umbra_add_fuzzer(cm SOURCES cm.c LIBRARIES umbrad-core)
