@@ -1,34 +1,18 @@
 // SPDX-License-Identifier: MIT
 /* What programs see when their daemon is killed. */
 #include <fcntl.h>
-#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include "cm/common.h"
-
-/* The daemon holds the lock of the test's fabric for life, and writes its PID there. */
-static void kill_daemon(void)
-{
-	char path[PATH_MAX], pid[16] = "";
-	int fd;
-
-	snprintf(path, sizeof(path), "%s/lock", getenv("UMBRA_DIR"));
-	fd = open(path, O_RDONLY | O_CLOEXEC);
-	expect_ge(read(fd, pid, sizeof(pid) - 1), 1);
-	expect_ge(strtol(pid, NULL, 10), 2);
-	expect_ok(kill((pid_t)strtol(pid, NULL, 10), SIGKILL));
-	expect_ok(flock(fd, LOCK_SH));
-	close(fd);
-}
+#include "support/process.h"
 
 static void kill_it_meanwhile(struct side *side, void *arg)
 {
 	expect_eq(readable_within(channel->fd, QUIET_MS), false);
-	kill_daemon();
+	kill_fabric_daemon();
 }
 
 static void context_gets_one_fatal_event(struct side *side, void *arg)
@@ -67,7 +51,7 @@ static void each_id_is_removed_once_and_can_be_torn_down(struct side *side, void
 	expect_ok(rdma_destroy_id(new_id(RDMA_PS_TCP)));
 	mr = expect_created(rdma_reg_msgs(ids[1], ids, sizeof(ids)));
 	expect_traffic(ids[1], ids[2]);
-	kill_daemon();
+	kill_fabric_daemon();
 
 	for (size_t i = 0; i < ARRAY_SIZE(ids); i++) {
 		struct rdma_cm_id *id = take_event(DEVICE_REMOVAL, -ENODEV).cm.id;
@@ -103,7 +87,7 @@ static void new_channel_gets_a_new_daemon_and_the_old_one_stays_dead(struct side
 {
 	struct rdma_cm_id *id = bound_id(RDMA_PS_TCP, "0.0.0.0", PORT);
 
-	kill_daemon();
+	kill_fabric_daemon();
 	channel = expect_created(rdma_create_event_channel());
 	listener(RDMA_PS_TCP, "0.0.0.0", 0);
 	expect_eq(take_event_at(HERE, id->channel, RDMA_CM_EVENT_DEVICE_REMOVAL, -ENODEV).cm.id,

@@ -1,12 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* Each advertised maximum can be reached, and one more is refused. */
 #include <fcntl.h>
-#include <limits.h>
-#include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "device/profile.h"
+#include "support/process.h"
 #include "support/work.h"
 
 struct kind {
@@ -17,24 +15,6 @@ struct kind {
 };
 
 static struct ibv_device_attr device;
-
-/* A call to a daemon on another processor spends most of its time waking that processor. */
-static void share_a_processor_with_the_daemon(void)
-{
-	char path[PATH_MAX], daemon[16];
-	cpu_set_t one;
-	FILE *lock;
-
-	snprintf(path, sizeof(path), "%s/lock", getenv("UMBRA_DIR"));
-	lock = expect_created(fopen(path, "r"));
-	expect_true(fgets(daemon, sizeof(daemon), lock));
-	fclose(lock);
-
-	CPU_ZERO(&one);
-	CPU_SET(sched_getcpu(), &one);
-	expect_ok(sched_setaffinity(0, sizeof(one), &one));
-	expect_ok(sched_setaffinity((pid_t)strtol(daemon, NULL, 10), sizeof(one), &one));
-}
 
 static void exhaust_step(struct side *side, void *arg)
 {

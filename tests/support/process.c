@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: MIT
+#include "support/process.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "support/check.h"
+
+/* The daemon holds the lock for life, and writes its PID there. */
+static int open_lock(void)
+{
+	char path[PATH_MAX];
+	int fd;
+
+	snprintf(path, sizeof(path), "%s/lock", getenv("UMBRA_DIR"));
+	fd = open(path, O_RDONLY | O_CLOEXEC);
+	expect_ge(fd, 0);
+	return fd;
+}
+
+pid_t fabric_daemon(void)
+{
+	int fd = open_lock();
+	char pid[16] = "";
+
+	if (!flock(fd, LOCK_SH | LOCK_NB))
+		fail_at(HERE, "the daemon has died");
+	expect_ge(read(fd, pid, sizeof(pid) - 1), 1);
+	expect_ge(strtol(pid, NULL, 10), 2);
+	close(fd);
+	return (pid_t)strtol(pid, NULL, 10);
+}
+
+void kill_fabric_daemon(void)
+{
+	int fd = open_lock();
+
+	expect_ok(kill(fabric_daemon(), SIGKILL));
+	expect_ok(flock(fd, LOCK_SH));
+	close(fd);
+}
+
+int count_descriptors(pid_t pid)
+{
+	char path[32];
+	int count = 0;
+	DIR *dir;
+
+	snprintf(path, sizeof(path), "/proc/%d/fd", pid);
+	dir = expect_created(opendir(path));
+	for (const struct dirent *entry; (entry = readdir(dir));)
+		count += entry->d_name[0] != '.';
+	closedir(dir);
+	return count;
+}
+
+void share_a_processor_with_the_daemon(void)
+{
+	cpu_set_t one;
+
+	CPU_ZERO(&one);
+	CPU_SET(sched_getcpu(), &one);
+	expect_ok(sched_setaffinity(0, sizeof(one), &one));
+	expect_ok(sched_setaffinity(fabric_daemon(), sizeof(one), &one));
+}

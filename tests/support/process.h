@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: MIT */
+/* The daemon of the test's fabric, and other processes, as seen from outside. */
+#ifndef UMBRA_TESTS_PROCESS_H
+#define UMBRA_TESTS_PROCESS_H
+
+#include <sys/types.h>
+
+/* Fails the test if no daemon runs. */
+pid_t fabric_daemon(void);
+
+/* Returns once it is gone. */
+void kill_fabric_daemon(void);
+
+/* Those of the caller include the one that the counting takes. */
+int count_descriptors(pid_t pid);
+
+/* A call to a daemon on another processor spends most of its time waking that processor. */
+void share_a_processor_with_the_daemon(void);
+
+#endif
