@@ -33,16 +33,20 @@ static bool take_turn(int fd)
 	return TEMP_FAILURE_RETRY(recv(fd, &token, 1, 0)) == 1;
 }
 
-static _Noreturn void serve(struct peer *peer, struct side *side, int fd)
+void prepare_child(char *failure)
 {
 	/* cmocka's handlers for these would go on with the next test in this process. */
 	static const int crashes[] = { SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS };
 
 	for (size_t i = 0; i < ARRAY_SIZE(crashes); i++)
 		signal(crashes[i], SIG_DFL);
-	fail_into(peer->failure);
+	fail_into(failure);
 	expect_ok(prctl(PR_SET_PDEATHSIG, SIGKILL));
+}
 
+static _Noreturn void serve(struct peer *peer, struct side *side, int fd)
+{
+	prepare_child(peer->failure);
 	while (take_turn(fd)) {
 		peer->step(side, peer->arg);
 		give_turn(fd);

@@ -26,6 +26,9 @@ struct peer {
 /* Zeroed memory that processes forked later share. */
 void *shared_alloc(size_t size);
 
+/* Makes a forked process die with its parent, and leave the message of a failure in @failure. */
+void prepare_child(char *failure);
+
 /* The child passes @side to every step, and dies with its parent. */
 void peer_fork(struct peer *peer, struct side *side);
 
