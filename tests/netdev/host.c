@@ -20,9 +20,14 @@
 #include "daemon/life.h"
 #include "daemon/loop.h"
 #include "daemon/netdev.h"
+#include "daemon/roce/wire.h"
 #include "device/util.h"
 
 struct umbra_fabric daemon_fabric;
+
+void wire_follow_host(void)
+{
+}
 
 unsigned int cm_raise_addr_change(int ifindex)
 {

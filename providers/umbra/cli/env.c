@@ -6,6 +6,7 @@
 
 #include "cli/cli.h"
 #include "cli/enter.h"
+#include "cli/wire.h"
 
 static void print_export(const char *name, const char *value)
 {
@@ -28,15 +29,20 @@ static int env(int argc, char **argv)
 {
 	int plain = 0;
 	const struct option options[] = { { "plain", no_argument, &plain, 1 },
+					  { wire_option.name, required_argument, NULL,
+					    CLI_FIRST_OPTION },
 					  CLI_HELP_OPTION,
 					  { 0 } };
-	int first = cli_parse(argc, argv, options, true);
 	const char *const *names;
+	int option;
 
-	if (first < argc)
-		return cli_misuse("unexpected argument '%s'", argv[first]);
+	while ((option = cli_next_option(argc, argv, options, true)) != -1)
+		if (option == CLI_FIRST_OPTION && wire_option.take(optarg))
+			return EXIT_USAGE;
+	if (optind < argc)
+		return cli_misuse("unexpected argument '%s'", argv[optind]);
 	names = enter_fabric(getppid());
-	if (!names)
+	if (!names || wire_option.start())
 		return EXIT_FAILURE;
 
 	for (size_t i = 0; plain && names[i]; i++)
@@ -51,11 +57,12 @@ static int env(int argc, char **argv)
 
 const struct command env_command = {
 	.name = "env",
-	.arguments = "[--plain]",
+	.arguments = "[--plain] [--wire ADDRESS]...",
 	.summary = "Print the variables that give a shell the device",
 	.details =
 		"Use it as: eval \"$(umbra env)\"\n"
 		"\n"
-		"  --plain   Print unquoted NAME=value lines, for the environment file of a CI job\n",
+		"  --plain          Print unquoted NAME=value lines, for a CI job's environment file\n"
+		"  --wire ADDRESS   Speak RoCEv2 to other hosts from this address; repeatable\n",
 	.run = env,
 };

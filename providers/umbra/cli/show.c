@@ -12,7 +12,7 @@
 static const char *const table_names[UMBRA_TABLE_COUNT] = {
 	[UMBRA_TABLE_QP] = "qp",	   [UMBRA_TABLE_CQ] = "cq",	  [UMBRA_TABLE_MR] = "mr",
 	[UMBRA_TABLE_CLIENTS] = "clients", [UMBRA_TABLE_POOLS] = "pools", [UMBRA_TABLE_CM] = "cm",
-	[UMBRA_TABLE_PORT] = "port",
+	[UMBRA_TABLE_PORT] = "port",	   [UMBRA_TABLE_WIRE] = "wire",
 };
 
 /* Looking changes nothing: a fabric without a directory or a daemon is an empty one. */
@@ -70,7 +70,7 @@ static int show(int argc, char **argv)
 
 const struct command show_command = {
 	.name = "show",
-	.arguments = "qp|cq|mr|clients|pools|cm|port [--json]",
+	.arguments = "qp|cq|mr|clients|pools|cm|port|wire [--json]",
 	.summary = "List the objects in the fabric",
 	.details = "\n"
 		   "  qp        Queue pairs\n"
@@ -80,6 +80,7 @@ const struct command show_command = {
 		   "  pools     Each context's pools of memory keys\n"
 		   "  cm        The connection manager's ids\n"
 		   "  port      Messages and bytes of all queue pairs, past and present\n"
+		   "  wire      The addresses on the network, and their packets\n"
 		   "  --json    Print an array with one object per row\n",
 	.run = show,
 };

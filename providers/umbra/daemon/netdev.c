@@ -11,6 +11,7 @@
 #include "daemon/device.h"
 #include "daemon/loop.h"
 #include "daemon/netdev.h"
+#include "daemon/roce/wire.h"
 #include "daemon/sysfs.h"
 #include "device/log.h"
 
@@ -148,6 +149,15 @@ bool netdev_find(const struct in6_addr *ip, struct netdev_address *found)
 	return found->ifindex;
 }
 
+unsigned int netdev_mtu(int ifindex)
+{
+	struct rtnl_link *link = last_seen.links ? rtnl_link_get(last_seen.links, ifindex) : NULL;
+	unsigned int mtu = link ? rtnl_link_get_mtu(link) : 0;
+
+	rtnl_link_put(link);
+	return mtu;
+}
+
 static void report_new_hardware_addresses(const struct host *host)
 {
 	struct nl_object *obj = last_seen.links ? nl_cache_get_first(last_seen.links) : NULL;
@@ -223,6 +233,7 @@ static void host_changed(struct loop_watch *watch, uint32_t events)
 			break;
 	if (read_host(&table) && (tree_is_stale || memcmp(&table, &current, sizeof(table)) != 0))
 		tree_is_stale = install(&table) != 0;
+	wire_follow_host();
 }
 
 /* Returns one of libnl's errors. */

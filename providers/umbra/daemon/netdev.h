@@ -24,6 +24,9 @@ int netdev_init(void);
 /* Returns false unless @ip is an address of this host, as all of 127/8 are. */
 bool netdev_find(const struct in6_addr *ip, struct netdev_address *found);
 
+/* Zero if there is no such interface. */
+unsigned int netdev_mtu(int ifindex);
+
 struct in6_addr netdev_map_ipv4(const void *addr);
 struct in6_addr netdev_first_gid(void);
 

@@ -71,4 +71,15 @@ static inline struct gid_text gid_text(union ibv_gid gid)
 	return out;
 }
 
+/* The same, with an IPv4 address as people write it. */
+static inline struct gid_text gid_address_text(union ibv_gid gid)
+{
+	struct gid_text out;
+
+	if (!gid_is_ipv4(gid))
+		return gid_text(gid);
+	inet_ntop(AF_INET, &gid.raw[12], out.text, sizeof(out.text));
+	return out;
+}
+
 #endif

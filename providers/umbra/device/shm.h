@@ -11,6 +11,7 @@
 #define UMBRA_DEVICE_SHM_H
 
 #include <assert.h>
+#include <infiniband/verbs.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -181,7 +182,8 @@ struct shm_fabric {
 	_Atomic uint32_t num_lanes; /* none at or above this has ever had an owner */
 	uint32_t daemon; /* its client id */
 	_Atomic uint32_t detours; /* enum shm_detour */
-	uint32_t pad[9];
+	_Atomic uint32_t wire_mtu; /* enum ibv_mtu; zero while no address is on the wire */
+	uint32_t pad[8];
 	struct shm_pool_settings pools;
 	struct shm_gid gids[UMBRA_GID_TABLE_LEN];
 	struct shm_atomic_lock atomic_locks[SHM_ATOMIC_LOCKS];
@@ -200,6 +202,13 @@ static inline struct shm_client *shm_client(struct shm_fabric *fabric, uint32_t 
 static inline bool shm_client_alive(struct shm_fabric *fabric, uint32_t id)
 {
 	return id && shm_client(fabric, id)->id == id;
+}
+
+static inline enum ibv_mtu shm_active_mtu(struct shm_fabric *fabric)
+{
+	uint32_t mtu = load_relaxed(&fabric->wire_mtu);
+
+	return mtu ? mtu : IBV_MTU_4096;
 }
 
 static inline uint32_t shm_num_lanes(struct shm_fabric *fabric)

@@ -12,6 +12,7 @@ enum umbra_tool_op {
 	UMBRA_TOOL_SHOW,
 	UMBRA_TOOL_AGING, /* takes struct umbra_tool_aging */
 	UMBRA_TOOL_PIN, /* takes struct umbra_tool_pin */
+	UMBRA_TOOL_WIRE, /* takes struct umbra_tool_wire */
 };
 
 enum umbra_table {
@@ -22,6 +23,7 @@ enum umbra_table {
 	UMBRA_TABLE_POOLS,
 	UMBRA_TABLE_CM,
 	UMBRA_TABLE_PORT,
+	UMBRA_TABLE_WIRE,
 	UMBRA_TABLE_COUNT,
 };
 
@@ -50,5 +52,12 @@ struct umbra_tool_pin {
 	uint32_t reserved;
 };
 static_assert(sizeof(struct umbra_tool_pin) == 16, "pin request");
+
+struct umbra_tool_wire {
+	uint8_t gid[16];
+	uint32_t ifindex; /* that must have the address, or zero */
+	uint32_t reserved;
+};
+static_assert(sizeof(struct umbra_tool_wire) == 24, "wire request");
 
 #endif

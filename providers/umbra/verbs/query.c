@@ -91,7 +91,7 @@ int umbra_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_
 	*attr = (struct ibv_port_attr){
 		.state = IBV_PORT_ACTIVE,
 		.max_mtu = IBV_MTU_4096,
-		.active_mtu = IBV_MTU_4096,
+		.active_mtu = shm_active_mtu(to_umbra_context(context)->node->fabric),
 		.gid_tbl_len = UMBRA_GID_TABLE_LEN,
 		.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
 		.max_msg_sz = UMBRA_MAX_MESSAGE,

@@ -4,3 +4,7 @@ pkg_check_modules(DEFLATE REQUIRED IMPORTED_TARGET GLOBAL libdeflate)
 add_library(umbra-roce-packet STATIC packet.c route.c)
 target_link_libraries(umbra-roce-packet PUBLIC PkgConfig::DEFLATE)
 target_link_libraries(umbrad-core PUBLIC umbra-roce-packet)
+
+set(sources socket.c wire.c)
+list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+target_sources(umbrad-core PRIVATE ${sources})
