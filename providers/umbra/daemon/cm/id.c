@@ -129,5 +129,6 @@ unsigned int cm_raise_device_removal(void)
 int cm_init(void)
 {
 	link_init(&id_link_user);
+	cm_remote_init();
 	return channel_init();
 }

@@ -14,7 +14,8 @@
 #define MTU_MASK 0x3f
 
 /* In the order in which they are asked for a route. */
-static const struct cm_transport *const transports[] = { &cm_local_transport };
+static const struct cm_transport *const transports[] = { &cm_local_transport,
+							 &cm_remote_transport };
 
 static bool host_binds_ipv6_only(void)
 {
@@ -126,6 +127,7 @@ static int find_route(struct cm_id *id)
 			dst = src;
 		addr_set_ip(&id->dst, &dst);
 	}
+	id->path.scope = id->dst.family == AF_INET6 ? id->dst.in6.sin6_scope_id : 0;
 	for (size_t i = 0; i < ARRAY_SIZE(transports) && err == ENOENT; i++) {
 		id->path.transport = transports[i];
 		err = transports[i]->route(&src, &dst, &id->path);
@@ -134,7 +136,7 @@ static int find_route(struct cm_id *id)
 		err = EADDRNOTAVAIL;
 	if (err) {
 		id->path.transport = NULL;
-		return err == ENOENT ? EHOSTUNREACH : err;
+		return err;
 	}
 	addr_set_ip(&id->src, &src);
 	if (lacks_scope(&id->src))

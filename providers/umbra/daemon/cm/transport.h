@@ -26,6 +26,7 @@ enum {
 	CM_REJ_TIMEOUT = 4,
 	CM_REJ_INVALID_COMM_ID = 6,
 	CM_REJ_INVALID_SERVICE_ID = 8,
+	CM_REJ_INVALID_MTU = 26,
 	CM_REJ_CONSUMER = 28,
 	CM_REJ_VENDOR_OPTION = 35,
 };
@@ -45,6 +46,7 @@ enum {
 struct cm_path {
 	const struct cm_transport *transport;
 	struct in6_addr sgid, dgid;
+	uint32_t scope; /* for route(): the interface of a link-local destination, or 0 */
 	uint32_t flow_label;
 	uint8_t mtu; /* enum ibv_mtu */
 	uint8_t traffic_class;
@@ -99,6 +101,10 @@ struct cm_transport {
 
 /* Delivers to this daemon. */
 extern const struct cm_transport cm_local_transport;
+
+/* Delivers to other hosts, from the addresses that are on the wire. */
+extern const struct cm_transport cm_remote_transport;
+void cm_remote_init(void);
 
 /* @path leads back to the sender. Only for a request does more than its ends matter. */
 void cm_receive(const struct cm_path *path, const struct cm_msg *msg);
