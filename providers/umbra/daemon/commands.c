@@ -2,11 +2,13 @@
 #include "daemon/commands.h"
 
 #include <errno.h>
+#include <sys/socket.h>
 
 #include "daemon/client.h"
 #include "daemon/memory.h"
 #include "daemon/queues.h"
 #include "daemon/xrc.h"
+#include "device/message.h"
 
 static bool is_qp_event(uint32_t event)
 {
@@ -18,7 +20,7 @@ static bool is_qp_event(uint32_t event)
 /* The object may have been destroyed since the notice was sent. */
 void notice_handle(enum umbra_notice kind, uint32_t id, uint32_t arg)
 {
-	struct object *srq = object_find(SHM_SRQ, id);
+	struct srq *srq = srq_find(id);
 	struct cq *cq = cq_find(id);
 	struct qp *qp = qp_find(id);
 
@@ -26,9 +28,9 @@ void notice_handle(enum umbra_notice kind, uint32_t id, uint32_t arg)
 		cq_deliver_events(cq);
 	else if (kind == NOTICE_CQ_OVERFLOW && cq)
 		cq_report_overflow(cq);
-	else if (kind == NOTICE_SRQ_LIMIT && srq && srq->cookie)
-		object_raise(srq, IBV_EVENT_SRQ_LIMIT_REACHED);
-	else if (kind == NOTICE_QP_EVENT && qp && is_qp_event(arg))
+	else if (kind == NOTICE_SRQ_LIMIT && srq)
+		srq_deliver_events(srq);
+	else if (kind == NOTICE_QP_EVENT && qp && is_qp_event(arg & UINT8_MAX))
 		qp_raise_event(qp, arg);
 	else if (kind == NOTICE_QP_WAITING && qp)
 		qp_watch(qp);
@@ -130,8 +132,22 @@ static int destroy(struct request *req)
 	return 0;
 }
 
+/* What a process said just before it ended may be another's only wake-up. */
+static void heed_last_notices(struct conn *conn)
+{
+	struct umbra_message msg;
+
+	shutdown(conn->watch.fd, SHUT_RD);
+	while (!umbra_message_receive(conn->watch.fd, &msg)) {
+		umbra_close_fds(msg.fds, msg.num_fds);
+		if (msg.header.op == CMD_NOTICE && msg.len == sizeof(struct cmd_notice))
+			notice(&(struct request){ .conn = conn, .in = msg.body });
+	}
+}
+
 static void connection_closed(struct conn *conn)
 {
+	heed_last_notices(conn);
 	if (conn->data)
 		client_close(conn->data);
 }

@@ -16,6 +16,8 @@
 /* While its own process keeps a queue moving, the daemon only looks in now and then. */
 #define LOOK_IN_NS 2000000
 #define STEPS_PER_TURN 16
+/* A reader abandons the slot of a marker if the daemon is preempted in it. */
+#define MARKER_TRIES 16
 
 enum {
 	USES_PD,
@@ -74,40 +76,80 @@ void qp_watch(struct qp *qp)
 	look_again(qp, umbra_now() + SHORTEST_RETRY_NS);
 }
 
-static void repair_cq(uint32_t id, const struct cqe *marker)
+static void repair_cq(uint32_t id)
 {
 	struct cq_target cq;
 	uint32_t head;
 
 	if (!cq_open(device_node, id, &cq))
 		return;
-	if (marker->srq)
-		cq_mark(device_node, &cq, marker);
 	/* It may have published a completion and not fired the CQ. */
 	head = cq.ring.shm->head;
 	if (slot_pos(*cq_ring_word(&cq.ring, head)) == head)
 		cq_wake(device_node, &cq);
 	notice_handle(NOTICE_CQ_FIRED, id, 0);
+	if (cq.shm->overflowed)
+		notice_handle(NOTICE_CQ_OVERFLOW, id, 0);
+}
+
+static bool holds_entry(const struct srq_view *srq, uint64_t claim)
+{
+	for (uint32_t index = 0; index < srq_entries_used(srq); index++)
+		if (srq_entry(srq, index)->claim == claim)
+			return true;
+	return false;
+}
+
+/*
+ * Only the reader of the CQ knows whether an entry that was taken has a completion, so it gets a
+ * marker. Once the QP has been destroyed there is none, but with XRC.
+ */
+static void repair_srq(const struct srq_view *srq, struct shm_qp *qp, struct shm_lane *dead)
+{
+	struct cqe marker = {
+		.qpn = dead->peer_qpn, .source = dead->qpn, .srq = srq->id, .kind = CQE_FLUSH
+	};
+	uint64_t claim = recv_taken_by(marker.qpn, marker.source);
+	uint32_t cq_id = srq->shm->xrcd ? srq->shm->cq : qp ? qp->recv_cq : 0;
+	struct cq_target cq;
+
+	if (!cq_id)
+		srq_return_all(srq, claim);
+	for (unsigned int tries = 0; tries < MARKER_TRIES && holds_entry(srq, claim); tries++)
+		if (!cq_open(device_node, cq_id, &cq) || cq_mark(device_node, &cq, &marker))
+			break;
+
+	srq_check_limit(device_node, srq);
+	notice_handle(NOTICE_SRQ_LIMIT, srq->id, 0);
+	srq_count_return(srq->shm);
+	repair_cq(srq->shm->cq);
 }
 
 void qp_repair(struct shm_lane *dead)
 {
-	struct cqe marker = { .qpn = dead->peer_qpn, .source = dead->qpn, .kind = CQE_FLUSH };
-	struct qp *qp = qp_find(marker.qpn);
-	struct shm_srq *srq;
-	struct shm_qp *shm;
+	uint64_t state = 0;
+	struct shm_qp *qp = node_find(device_node, SHM_QP, dead->peer_qpn, &state);
+	struct srq_view srq;
 
+	if (srq_open(device_node, dead->srq, &srq))
+		repair_srq(&srq, qp, dead);
 	if (!qp)
 		return;
-	shm = qp->object.shm;
-	qp_mark_flush(device_node, shm);
-	srq = node_object(device_node, SHM_SRQ, shm->xrcd ? dead->srq : shm->srq);
-	marker.srq = srq ? shm_id_of(srq->ident) : 0;
-	repair_cq(srq && shm->xrcd ? srq->cq : shm->recv_cq, &marker);
+	qp_mark_flush(device_node, qp);
+	if (qp_state(state) == IBV_QPS_ERR)
+		qp_raise_last_wqe(device_node, qp, state);
+	repair_cq(qp->recv_cq);
 }
 
-void qp_raise_event(struct qp *qp, uint32_t event)
+void qp_raise_event(struct qp *qp, uint32_t notice)
 {
+	uint32_t event = notice & UINT8_MAX;
+
+	if (event == IBV_EVENT_QP_LAST_WQE_REACHED) {
+		if (notice == qp->last_wqe)
+			return;
+		qp->last_wqe = notice;
+	}
 	if (qp->object.owner == &client_none)
 		xrc_raise(&qp->object, event);
 	else

@@ -20,6 +20,12 @@ struct qp {
 	struct object object;
 	struct loop_timer timer;
 	uint32_t seen_done; /* when the timer was set */
+	uint32_t last_wqe; /* the notice by which it last had that event */
+};
+
+struct srq {
+	struct object object;
+	uint16_t times_reached; /* the count in shm_srq.limit that its owner has had */
 };
 
 int cq_create(struct request *req);
@@ -33,8 +39,14 @@ void cq_report_overflow(struct cq *cq);
 bool wq_create(struct shm_wq *wq, struct heap_block **block, uint32_t size, uint32_t stride);
 
 int srq_create(struct request *req);
+
+/* Raises the limit events that the SRQ owes. */
+void srq_deliver_events(struct srq *srq);
+
 int qp_create(struct request *req);
-void qp_raise_event(struct qp *qp, uint32_t event);
+
+/* @notice is the argument of a NOTICE_QP_EVENT. */
+void qp_raise_event(struct qp *qp, uint32_t notice);
 
 /* A QP counts each group that it is attached to as a user. */
 int multicast_change(struct request *req);
@@ -49,6 +61,11 @@ void qp_repair(struct shm_lane *dead);
 static inline struct cq *cq_find(uint32_t id)
 {
 	return (struct cq *)object_find(SHM_CQ, id);
+}
+
+static inline struct srq *srq_find(uint32_t id)
+{
+	return (struct srq *)object_find(SHM_SRQ, id);
 }
 
 static inline struct qp *qp_find(uint32_t id)

@@ -67,7 +67,7 @@ int srq_create(struct request *req)
 			req, EINVAL,
 			"it asks for %u receives of %u SGEs, and the limits are %u and %u",
 			cmd->entries, cmd->sges, UMBRA_MAX_WR, UMBRA_MAX_SGE);
-	object = object_create(req, SHM_SRQ, sizeof(*object));
+	object = object_create(req, SHM_SRQ, sizeof(struct srq));
 	if (!object)
 		return errno;
 	object->cookie = cmd->cookie;
@@ -79,4 +79,13 @@ int srq_create(struct request *req)
 	if (err)
 		object_destroy(object);
 	return err;
+}
+
+void srq_deliver_events(struct srq *srq)
+{
+	struct shm_srq *shm = srq->object.shm;
+	uint16_t reached = shm->limit >> 16;
+
+	for (; srq->times_reached != reached && srq->object.cookie; srq->times_reached++)
+		object_raise(&srq->object, IBV_EVENT_SRQ_LIMIT_REACHED);
 }

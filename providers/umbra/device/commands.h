@@ -62,7 +62,7 @@ enum umbra_notice {
 	NOTICE_CQ_FIRED, /* the CQ owes its channel an event */
 	NOTICE_CQ_OVERFLOW,
 	NOTICE_SRQ_LIMIT,
-	NOTICE_QP_EVENT, /* arg is an enum ibv_event_type */
+	NOTICE_QP_EVENT, /* arg is the QP's epoch << 8 | enum ibv_event_type */
 	NOTICE_QP_WAITING, /* the send queue needs the daemon's timers */
 };
 

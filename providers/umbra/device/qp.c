@@ -68,13 +68,13 @@ void qp_mark_flush(struct node *node, struct shm_qp *qp)
 		cq_mark_flush(node, qp->recv_cq, shm_id_of(state));
 }
 
-void qp_enter_error(struct node *node, struct shm_qp *qp, uint64_t state, enum ibv_event_type event)
+bool qp_enter_error(struct node *node, struct shm_qp *qp, uint64_t state, enum ibv_event_type event)
 {
 	uint64_t now = qp->state;
 
 	do {
 		if (!qp_same_epoch(now, state) || qp_state(now) == IBV_QPS_ERR)
-			return;
+			return false;
 	} while (!atomic_compare_exchange_weak(&qp->state, &now, qp_word_in(now, IBV_QPS_ERR)));
 	named_point(qp_in_error);
 
@@ -82,8 +82,14 @@ void qp_enter_error(struct node *node, struct shm_qp *qp, uint64_t state, enum i
 	named_point(flush_marked);
 	if (event != NO_EVENT)
 		qp_raise(node, now, event);
+	qp_raise_last_wqe(node, qp, now);
+	return true;
+}
+
+void qp_raise_last_wqe(struct node *node, struct shm_qp *qp, uint64_t state)
+{
 	if ((qp->srq && !qp->owns_srq) || qp->type == IBV_QPT_XRC_RECV)
-		qp_raise(node, now, IBV_EVENT_QP_LAST_WQE_REACHED);
+		qp_raise(node, state, IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
 void qp_enter_send_error(struct node *node, struct shm_qp *qp, uint64_t state)
@@ -104,9 +110,10 @@ void qp_release_receive(struct node *node, struct shm_qp *qp, uint32_t qpn)
 
 	if (likely(!held))
 		return;
-	qp->sq.held = 0;
-	qp->sq.offset = 0;
+	/* In this order, so that the daemon still finds the entry if this process dies. */
 	if (srq_open(node, held >> 32, &srq))
 		srq_return(&srq, (uint32_t)held, recv_taken_by(qp->dest_qpn, qpn));
 	named_point(held_receive_returned);
+	qp->sq.held = 0;
+	qp->sq.offset = 0;
 }

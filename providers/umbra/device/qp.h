@@ -190,11 +190,15 @@ enum ibv_wc_status qp_failure_status(struct shm_failure *failure, uint64_t state
 /*
  * Moves a QP to ERR and has its queues flushed, unless it is there already or has been reset since
  * it had @state. It then raises @event, unless that is NO_EVENT. The caller is in a step.
+ * Returns whether it moved the QP.
  */
-void qp_enter_error(struct node *node, struct shm_qp *qp, uint64_t state,
+bool qp_enter_error(struct node *node, struct shm_qp *qp, uint64_t state,
 		    enum ibv_event_type event);
 
-/* The same for a send that failed on an unreliable QP, which goes on receiving. */
+/* Raises the event that a QP in ERR owes its SRQ's owner. The daemon passes on one for each epoch. */
+void qp_raise_last_wqe(struct node *node, struct shm_qp *qp, uint64_t state);
+
+/* As qp_enter_error(), for a send that failed on an unreliable QP, which goes on receiving. */
 void qp_enter_send_error(struct node *node, struct shm_qp *qp, uint64_t state);
 
 /* Gives back the receive that QP @qpn holds for a long message, which must then start again. */
@@ -205,7 +209,7 @@ void qp_mark_flush(struct node *node, struct shm_qp *qp);
 
 static inline void qp_raise(struct node *node, uint64_t state, enum ibv_event_type event)
 {
-	node->ops->notify(node, NOTICE_QP_EVENT, shm_id_of(state), event);
+	node->ops->notify(node, NOTICE_QP_EVENT, shm_id_of(state), qp_epoch(state) << 8 | event);
 }
 
 #endif

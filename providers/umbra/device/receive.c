@@ -32,11 +32,11 @@ static enum outcome take_from_srq(struct responder *r)
 	}
 
 	r->holds_entry = srq_take(&r->srq, claim_of(r), &r->pos);
+	srq_check_limit(r->step->node, &r->srq);
 	if (!r->holds_entry)
 		return step_wait(r->step, STEP_NO_RECEIVE,
 				 "the peer, QP %#x, has posted no receive%s", r->msg->to_qpn,
 				 r->qp->owns_srq ? "" : " to its SRQ");
-	srq_check_limit(r->step->node, &r->srq);
 	return STEP_OK;
 }
 

@@ -12,20 +12,26 @@ bool srq_open(struct node *node, uint32_t id, struct srq_view *srq)
 	return srq->ring;
 }
 
+/* The count falls only if no return has come since it was read, so no entry is left uncounted. */
 static bool take_returned(const struct srq_view *srq, uint64_t claim, uint32_t *index)
 {
-	uint32_t used = srq_entries_used(srq);
+	uint64_t seen = srq->shm->returned;
+	uint32_t used;
 
+	if (likely(!(uint32_t)seen))
+		return false;
+	used = srq_entries_used(srq);
 	for (*index = 0; *index < used; ++*index) {
 		_Atomic uint64_t *word = &srq_entry(srq, *index)->claim;
 		uint64_t returned = RECV_RETURNED;
 
 		if (*word == returned && atomic_compare_exchange_strong(word, &returned, claim)) {
 			named_point(srq_entry_retaken);
-			srq->shm->returned--;
+			atomic_compare_exchange_strong(&srq->shm->returned, &seen, seen - 1);
 			return true;
 		}
 	}
+	atomic_compare_exchange_strong(&srq->shm->returned, &seen, seen - (uint32_t)seen);
 	return false;
 }
 
@@ -33,7 +39,7 @@ bool srq_take(const struct srq_view *srq, uint64_t claim, uint32_t *index)
 {
 	struct shm_srq *shm = srq->shm;
 
-	if (unlikely(shm->returned) && take_returned(srq, claim, index))
+	if (take_returned(srq, claim, index))
 		return true;
 
 	/* Each round sees another sender's progress; only a damaged queue reaches the bound. */
@@ -58,24 +64,39 @@ bool srq_take(const struct srq_view *srq, uint64_t claim, uint32_t *index)
 
 void srq_return(const struct srq_view *srq, uint32_t index, uint64_t claim)
 {
-	srq->shm->returned++;
-	named_point(srq_returning);
 	if (!atomic_compare_exchange_strong(&srq_entry(srq, index)->claim, &claim, RECV_RETURNED))
-		srq->shm->returned--;
+		return;
+	named_point(srq_returning);
+	srq_count_return(srq->shm);
+}
+
+void srq_return_all(const struct srq_view *srq, uint64_t claim)
+{
+	for (uint32_t index = 0; index < srq_entries_used(srq); index++)
+		if (srq_entry(srq, index)->claim == claim)
+			srq_return(srq, index, claim);
 }
 
 void srq_check_limit(struct node *node, const struct srq_view *srq)
 {
 	struct shm_srq *shm = srq->shm;
 	uint32_t limit = shm->limit;
+	uint32_t reached = (limit | SRQ_LIMIT_MASK) + 1;
 	uint32_t next;
 
-	if (likely(!limit))
+	if (likely(limit == load_relaxed(&shm->announced)))
 		return;
 	next = shm->next;
-	if (shm->posted - next + shm->returned < limit &&
-	    atomic_compare_exchange_strong(&shm->limit, &limit, 0)) {
+	if (shm->posted - next + (uint32_t)shm->returned < (limit & SRQ_LIMIT_MASK) &&
+	    atomic_compare_exchange_strong(&shm->limit, &limit, reached)) {
 		named_point(srq_limit_disarmed);
+		limit = reached;
+	}
+
+	/* Whoever disarmed it may have been stopped there, so any sender tells the daemon. */
+	limit &= ~SRQ_LIMIT_MASK;
+	if (limit != shm->announced) {
 		node->ops->notify(node, NOTICE_SRQ_LIMIT, srq->id, 0);
+		shm->announced = limit;
 	}
 }

@@ -19,18 +19,22 @@ struct shm_srq {
 	_Atomic uint32_t xrcd;
 	struct shm_wq wq;
 	_Atomic uint64_t ring; /* ref to as many entry numbers as wq has entries */
-	_Atomic uint32_t limit;
-	uint32_t pad0[3];
+	_Atomic uint32_t limit; /* times reached << 16 | the armed limit, or zero */
+	_Atomic uint32_t announced; /* the count in limit that the daemon has been told of */
+	uint32_t pad0[2];
 	/* The owner's line. */
 	_Atomic uint32_t posted;
 	_Atomic uint32_t used; /* no entry at or above this has ever been posted */
 	uint32_t pad1[14];
 	/* The senders' line. */
 	_Atomic uint32_t next; /* at or just before the first position that is not taken */
-	_Atomic uint32_t returned; /* at least how many entries have been returned */
-	uint32_t pad2[30];
+	uint32_t pad2;
+	_Atomic uint64_t returned; /* returns << 32 | how many to look for, which may be too many */
+	uint32_t pad3[28];
 };
 static_assert(sizeof(struct shm_srq) == 256, "shared receive queue");
+
+#define SRQ_LIMIT_MASK 0xffffu
 
 /* Claim words. */
 #define RECV_FREE UINT64_C(0)
@@ -64,7 +68,13 @@ static inline uint32_t srq_entries_used(const struct srq_view *srq)
 
 static inline bool srq_has_entries(struct shm_srq *shm)
 {
-	return shm->posted != shm->next || shm->returned;
+	return shm->posted != shm->next || (uint32_t)shm->returned;
+}
+
+/* Has senders look for a returned entry. If there is none, the first to look corrects the count. */
+static inline void srq_count_return(struct shm_srq *shm)
+{
+	shm->returned += (UINT64_C(1) << 32) + 1;
 }
 
 /* Returns false if it is gone, or out of this process's reach. */
@@ -76,7 +86,10 @@ bool srq_take(const struct srq_view *srq, uint64_t claim, uint32_t *index);
 /* Does nothing unless the entry is still held under @claim. */
 void srq_return(const struct srq_view *srq, uint32_t index, uint64_t claim);
 
-/* Raises the limit event if a take has made it due. */
+/* Returns every entry that is held under @claim. */
+void srq_return_all(const struct srq_view *srq, uint64_t claim);
+
+/* Raises the limit event if it is due. It follows every try to take an entry. */
 void srq_check_limit(struct node *node, const struct srq_view *srq);
 
 #endif

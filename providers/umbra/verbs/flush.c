@@ -6,7 +6,7 @@
 #include "device/lane.h"
 #include "device/names.h"
 
-static bool has_requests(struct umbra_wq *wq)
+bool umbra_wq_has_requests(struct umbra_wq *wq)
 {
 	if (wq == &wq->qp->rq && wq->qp->owns_srq)
 		return srq_has_entries(wq->qp->srq->view.shm);
@@ -26,7 +26,7 @@ static void enlist(struct umbra_wq *wq)
 {
 	struct node *node = wq->qp->ctx->node;
 
-	if (wq->flushing || !is_in_error(wq) || !has_requests(wq))
+	if (wq->flushing || !is_in_error(wq) || !umbra_wq_has_requests(wq))
 		return;
 	wq->flushing = true;
 	wq->flush_from = cq_reader_end(&wq->cq->reader);
@@ -76,7 +76,7 @@ static bool take_request(struct umbra_wq *wq, struct shm_failure *failure,
 	if (wq == &wq->qp->rq && wq->qp->owns_srq)
 		return umbra_srq_withdraw(wq->qp->srq, entry);
 
-	while (has_requests(wq)) {
+	while (umbra_wq_has_requests(wq)) {
 		uint32_t pos = load_relaxed(&wq->shadow.tail);
 
 		*entry = *shadow_at(&wq->shadow, pos);
@@ -136,7 +136,7 @@ bool umbra_flush_next(struct umbra_cq *cq, struct ibv_wc *wc)
 	while ((wq = TAILQ_FIRST(&cq->flushing)) && is_due(wq)) {
 		bool produced = flush_one(wq, wc);
 
-		if (!produced || !has_requests(wq))
+		if (!produced || !umbra_wq_has_requests(wq))
 			umbra_flush_cancel(wq);
 		if (produced)
 			return true;

@@ -9,6 +9,9 @@
 
 #include "verbs/qp.h"
 
+/* Whether any has not been reported. Without the lock, it may say so too long. */
+bool umbra_wq_has_requests(struct umbra_wq *wq);
+
 /* The reader has reached a marker for @qp. */
 void umbra_flush_start(struct umbra_cq *cq, struct umbra_qp *qp);
 

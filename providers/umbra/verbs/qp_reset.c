@@ -3,6 +3,13 @@
 #include "device/lane.h"
 #include "verbs/flush.h"
 
+static bool daemon_answers(struct node *node)
+{
+	bool stopped;
+
+	return !node->ops->is_stopped(node, 0, &stopped);
+}
+
 /* Its holder is a thread of ours or the daemon, and lets go on seeing the state. */
 static void seize_send_queue(struct umbra_qp *qp)
 {
@@ -14,9 +21,8 @@ static void seize_send_queue(struct umbra_qp *qp)
 		if (holder == node->id) {
 			holder = 0;
 			sys_backoff(&rounds);
-		} else if (holder) {
-			/* Once the daemon has answered, or cannot, its turn is over. */
-			lane_is_stopped(node, node->lanes[0].shm);
+		} else if (holder && daemon_answers(node)) {
+			holder = 0; /* that turn is over, but it may have begun another */
 		}
 	}
 }
@@ -71,11 +77,22 @@ void umbra_qp_reset(struct umbra_qp *qp)
 	spin_unlock(&qp->sq.lock);
 }
 
+/* A peer that has put the QP in error may have been stopped before it told anyone. */
+static void repeat_error(struct umbra_qp *qp, uint64_t state)
+{
+	if (qp->sq.cq && umbra_wq_has_requests(&qp->sq))
+		cq_mark_flush(qp->ctx->node, qp->sq.cq->target.id, qp->qpn);
+	if (qp->rq.cq && umbra_wq_has_requests(&qp->rq))
+		cq_mark_flush(qp->ctx->node, qp->rq.cq->target.id, qp->qpn);
+	qp_raise_last_wqe(qp->ctx->node, qp->shm, state);
+}
+
 void umbra_qp_fail(struct umbra_qp *qp, uint64_t state)
 {
 	struct shm_lane *lane = lane_enter(qp->ctx->node);
 
-	qp_enter_error(qp->ctx->node, qp->shm, state, NO_EVENT);
+	if (!qp_enter_error(qp->ctx->node, qp->shm, state, NO_EVENT))
+		repeat_error(qp, state);
 	lane_leave(lane);
 
 	quiesce(qp);

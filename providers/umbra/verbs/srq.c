@@ -155,8 +155,9 @@ static int check_call(struct umbra_srq *srq, const char *verb)
 
 static int modify(struct umbra_srq *srq, const struct ibv_srq_attr *attr, int mask)
 {
+	uint32_t word = srq->view.shm->limit;
 	uint32_t max_wr = mask & IBV_SRQ_MAX_WR ? attr->max_wr : srq->max_wr;
-	uint32_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : srq->view.shm->limit;
+	uint32_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : word & SRQ_LIMIT_MASK;
 	uint32_t outstanding = srq->posted - (uint32_t)(srq->freed >> 32);
 
 	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
@@ -170,8 +171,10 @@ static int modify(struct umbra_srq *srq, const struct ibv_srq_attr *attr, int ma
 		return umbra_refuse(EINVAL, "ibv_modify_srq: srq_limit is %u, above max_wr, %u",
 				    limit, max_wr);
 	srq->max_wr = max_wr;
-	if (mask & IBV_SRQ_LIMIT)
-		srq->view.shm->limit = limit;
+	while (mask & IBV_SRQ_LIMIT &&
+	       !atomic_compare_exchange_weak(&srq->view.shm->limit, &word,
+					     (word & ~SRQ_LIMIT_MASK) | limit))
+		;
 	return 0;
 }
 
@@ -196,7 +199,8 @@ int umbra_query_srq(struct ibv_srq *ibsrq, struct ibv_srq_attr *attr)
 	if (err)
 		return err;
 	spin_lock_visit(&srq->lock);
-	*attr = (struct ibv_srq_attr){ srq->max_wr, srq->max_sge, srq->view.shm->limit };
+	*attr = (struct ibv_srq_attr){ srq->max_wr, srq->max_sge,
+				       srq->view.shm->limit & SRQ_LIMIT_MASK };
 	spin_unlock(&srq->lock);
 	return 0;
 }

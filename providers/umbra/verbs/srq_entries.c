@@ -95,13 +95,15 @@ void umbra_srq_clear(struct umbra_srq *srq)
 {
 	struct shadow_entry entry;
 
-	/* First those that senders hold, which they could otherwise return later. */
+	/* First those that senders hold or are returning, which could otherwise come back later. */
 	for (uint32_t index = 0; index < srq_entries_used(&srq->view); index++) {
 		_Atomic uint64_t *word = &srq_entry(&srq->view, index)->claim;
 		uint64_t claim = *word;
 
-		if ((claim & RECV_STATE_MASK) == RECV_TAKEN &&
-		    atomic_compare_exchange_strong(word, &claim, RECV_TAKEN))
+		while (claim >= RECV_TAKEN &&
+		       !atomic_compare_exchange_weak(word, &claim, RECV_TAKEN))
+			;
+		if (claim >= RECV_TAKEN)
 			umbra_srq_retire(srq, index);
 	}
 	for (uint32_t i = 0; i <= srq->view.wq.mask && umbra_srq_withdraw(srq, &entry); i++)
@@ -110,7 +112,5 @@ void umbra_srq_clear(struct umbra_srq *srq)
 
 void umbra_srq_reclaim(struct umbra_srq *srq, uint64_t claim)
 {
-	for (uint32_t index = 0; index < srq_entries_used(&srq->view); index++)
-		if (srq_entry(&srq->view, index)->claim == claim)
-			srq_return(&srq->view, index, claim);
+	srq_return_all(&srq->view, claim);
 }
