@@ -144,7 +144,7 @@ def figure(text: str, source: str, zero_counts: bool = False) -> float:
 
 def message_count(size: int, most: int) -> int:
     """Enough messages for tens of milliseconds."""
-    return min(most, 2**29 // size)
+    return min(most, 2**30 // size)
 
 
 @dataclass(frozen=True)

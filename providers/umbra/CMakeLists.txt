@@ -7,7 +7,7 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 include(CheckIPOSupported)
 check_ipo_supported(RESULT lto LANGUAGES C)
 if(lto AND CMAKE_C_COMPILER_ID STREQUAL "GNU" AND NOT UMBRA_SANITIZE)
-  set(UMBRA_LTO -flto=auto -ffat-lto-objects)
+  set(UMBRA_LTO -flto=auto -ffat-lto-objects -fno-tree-slp-vectorize)
 endif()
 
 foreach(part abi device dv verbs daemon preload cli man kit completion)

@@ -47,12 +47,13 @@ static inline uint32_t cq_times_fired(uint64_t arm)
 }
 
 /* Returns false if the CQ is gone, or out of this process's reach. */
-bool cq_open(struct node *node, uint32_t id, struct cq_target *cq);
+bool cq_open(struct node *node, uint32_t id, struct cq_target *cq) __attribute__((noinline));
 
 /* Entries from position @head on will fire it. A full fence, paired with cq_ring_publish(). */
 void cq_arm(struct shm_cq *shm, uint32_t head, enum cq_arm how);
 
-void cq_fire(struct node *node, const struct cq_target *cq, uint32_t pos, bool solicited);
+void cq_fire(struct node *node, const struct cq_target *cq, uint32_t pos, bool solicited)
+	__attribute__((noinline));
 
 /* Whether the CQ still has the ring that was looked up. */
 static inline bool cq_is_current(const struct cq_target *cq)
@@ -69,8 +70,8 @@ static inline enum cqe_place cq_place_for(const struct cq_target *cq, uint32_t l
 }
 
 /* As cq_ring_claim(). A failure is an overflow only if the CQ is current and @place no buffer. */
-static inline int cq_claim(struct node *node, const struct cq_target *cq, enum cqe_place place,
-			   struct cq_claim *claim)
+static always_inline int cq_claim(struct node *node, const struct cq_target *cq,
+				  enum cqe_place place, struct cq_claim *claim)
 {
 	int err = unlikely(cq->shm->overflowed) ? ENOSPC :
 						  cq_ring_claim(&cq->ring, node->id, place, claim);
@@ -83,8 +84,8 @@ static inline int cq_claim(struct node *node, const struct cq_target *cq, enum c
 }
 
 /* As cq_ring_publish(), and fires the CQ if it is armed. Errors count as solicited. */
-static inline bool cq_publish(struct node *node, const struct cq_target *cq,
-			      const struct cq_claim *claim, bool solicited)
+static always_inline bool cq_publish(struct node *node, const struct cq_target *cq,
+				     const struct cq_claim *claim, bool solicited)
 {
 	if (unlikely(load_relaxed(&cq->shm->timestamps))) {
 		uint64_t now = umbra_now();
@@ -102,7 +103,7 @@ static inline bool cq_publish(struct node *node, const struct cq_target *cq,
 /* Fires an armed CQ for work that has no position in the ring. */
 void cq_wake(struct node *node, const struct cq_target *cq);
 
-void cq_overflow(struct node *node, const struct cq_target *cq);
+void cq_overflow(struct node *node, const struct cq_target *cq) __attribute__((noinline));
 
 /* Tells the reader of CQ @id that @qpn has requests to flush. The caller is in a step. */
 void cq_mark_flush(struct node *node, uint32_t id, uint32_t qpn);

@@ -4,13 +4,9 @@
 
 #include <errno.h>
 
-#include "device/util.h"
-
-#define SMALL_BYTES 512u
 #define SMALL_BUFFERS 256u
-#define MEDIUM_BYTES 8192u
 #define MEDIUM_BUFFERS 64u
-#define STAGING_BYTES (SMALL_BYTES * SMALL_BUFFERS + MEDIUM_BYTES * MEDIUM_BUFFERS)
+#define STAGING_BYTES (CQE_SMALL_MAX * SMALL_BUFFERS + CQE_MEDIUM_MAX * MEDIUM_BUFFERS)
 
 static const struct {
 	uint32_t bytes;
@@ -18,8 +14,8 @@ static const struct {
 	uint32_t offset; /* from the end of the claim words */
 } places[CQE_PLACES] = {
 	[CQE_INLINE] = { CQE_INLINE_MAX, 0, 0 },
-	[CQE_STAGED_SMALL] = { SMALL_BYTES, SMALL_BUFFERS, 0 },
-	[CQE_STAGED_MEDIUM] = { MEDIUM_BYTES, MEDIUM_BUFFERS, SMALL_BYTES *SMALL_BUFFERS },
+	[CQE_STAGED_SMALL] = { CQE_SMALL_MAX, SMALL_BUFFERS, 0 },
+	[CQE_STAGED_MEDIUM] = { CQE_MEDIUM_MAX, MEDIUM_BUFFERS, CQE_SMALL_MAX *SMALL_BUFFERS },
 };
 
 /* Slots beyond the limit: half are for markers, and half make up for void slots. */
@@ -59,14 +55,6 @@ void cq_ring_init(struct shm_cq_ring *shm, uint32_t entries)
 	shm->tail = size;
 }
 
-enum cqe_place cq_ring_place_for(uint32_t len)
-{
-	for (enum cqe_place place = CQE_INLINE; place < CQE_PLACES; place++)
-		if (len <= places[place].bytes)
-			return place;
-	return CQE_DELIVERED;
-}
-
 static uint32_t buffers_at(const struct cq_ring *ring, enum cqe_place place)
 {
 	return places[place].buffers < ring->size ? places[place].buffers : ring->size;
@@ -80,6 +68,17 @@ void *cq_ring_buffer(const struct cq_ring *ring, uint32_t pos, enum cqe_place pl
 		return cq_ring_slot(ring, pos)->body.data;
 	return (char *)(cq_ring_word(ring, 0) + ring->size) + places[place].offset +
 	       (size_t)(pos & (buffers_at(ring, place) - 1)) * places[place].bytes;
+}
+
+void cq_ring_stage(const struct cq_ring *ring, uint32_t pos, enum cqe_place place, const void *data,
+		   uint32_t len)
+{
+	char *next = cq_ring_buffer(ring, pos + 1, place, len);
+
+	memcpy(cq_ring_buffer(ring, pos, place, len), data, len);
+	/* The reader has these lines from the last lap, and the next message is likely alike. */
+	for (uint32_t offset = 0; offset < len; offset += SHM_LINE)
+		__builtin_prefetch(next + offset, 1);
 }
 
 /* Acquires what the reader released in cq_reader_commit(): it is done with all before head. */
@@ -127,15 +126,7 @@ static inline int claim_within(const struct cq_ring *ring, uint32_t client, uint
 			pos++;
 		} else if (unlikely(slot_client(word))) {
 			step_around(place, word, pos);
-		} else if (atomic_compare_exchange_strong(place, &word,
-							  slot_word(pos, client, SLOT_CLAIMED))) {
-			*claim = (struct cq_claim){ cq_ring_slot(ring, pos), place,
-						    slot_word(pos, client, SLOT_CLAIMED) };
-			named_point(slot_claimed);
-			store_relaxed(&shm->tail, pos + 1);
-			__builtin_prefetch(cq_ring_slot(ring, pos + 4), 1);
-			if (unlikely(slot_state(*cq_ring_word(ring, pos - 1)) != SLOT_READY))
-				shm->gaps++; /* pairs with cq_reader_peek() */
+		} else if (cq_ring_claim_at(ring, client, pos, word, claim)) {
 			return 0;
 		}
 	}
@@ -172,8 +163,8 @@ static int claim_staged(const struct cq_ring *ring, uint32_t client, uint32_t wi
 	return 0;
 }
 
-int cq_ring_claim(const struct cq_ring *ring, uint32_t client, enum cqe_place place,
-		  struct cq_claim *claim)
+int cq_ring_claim_slow(const struct cq_ring *ring, uint32_t client, enum cqe_place place,
+		       struct cq_claim *claim)
 {
 	uint32_t limit = load_relaxed(&ring->shm->limit);
 	uint32_t buffers = buffers_at(ring, place);
@@ -200,29 +191,15 @@ int cq_ring_claim_marker(const struct cq_ring *ring, uint32_t client, struct cq_
 	return ENOSPC;
 }
 
-bool cq_ring_publish(const struct cq_claim *claim)
+void cq_ring_let_go(struct cq_claim claim)
 {
-	uint64_t word = claim->word;
+	uint64_t word = *claim.place;
 
-	/* Both release the entry to the reader. Once it has taken an entry it cannot abandon it. */
-	store_before_rmw(&claim->slot->stamp, slot_pos(word));
-	named_point(slot_stamped);
-	if (likely(atomic_compare_exchange_strong(claim->place, &word,
-						  slot_word(slot_pos(word), 0, SLOT_READY))))
-		return true;
-	cq_ring_cancel(claim);
-	return slot_state(word) == SLOT_LINGERING;
-}
-
-void cq_ring_cancel(const struct cq_claim *claim)
-{
-	uint64_t word = *claim->place;
-
-	claim->slot->stamp = cqe_no_stamp(slot_pos(claim->word));
+	claim.slot->stamp = cqe_no_stamp(slot_pos(claim.word));
 	named_point(slot_unstamped);
 	/* Other producers move the word's position on as they step around the slot. */
-	while (slot_client(word) == slot_client(claim->word) &&
-	       !atomic_compare_exchange_weak(claim->place, &word,
+	while (slot_client(word) == slot_client(claim.word) &&
+	       !atomic_compare_exchange_weak(claim.place, &word,
 					     slot_word(slot_pos(word), 0, SLOT_VOID)))
 		;
 }

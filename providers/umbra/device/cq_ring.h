@@ -19,6 +19,7 @@
 #include <stddef.h>
 
 #include "device/shm.h"
+#include "device/util.h"
 
 enum cqe_kind {
 	CQE_SEND,
@@ -41,6 +42,8 @@ enum cqe_place {
 };
 
 #define CQE_INLINE_MAX 32
+#define CQE_SMALL_MAX 512u
+#define CQE_MEDIUM_MAX 8192u
 
 struct cqe {
 	uint32_t qpn;
@@ -91,6 +94,9 @@ static_assert(sizeof(struct shm_cq_ring) == 256, "completion ring");
 
 #define CQ_RING_MIN_ORDER 5
 #define CQ_RING_MAX_ORDER 23
+
+/* How many entries ahead a line is fetched: enough to cover its trip between distant cores. */
+#define CQ_RING_LOOKAHEAD 12
 
 /* A process's checked view of a ring. */
 struct cq_ring {
@@ -148,25 +154,91 @@ size_t cq_ring_bytes(unsigned int order);
 void cq_ring_init(struct shm_cq_ring *shm, uint32_t entries);
 
 /* The smallest place that can carry @len bytes, or CQE_DELIVERED if none can. */
-enum cqe_place cq_ring_place_for(uint32_t len);
+static inline enum cqe_place cq_ring_place_for(uint32_t len)
+{
+	if (len <= CQE_INLINE_MAX)
+		return CQE_INLINE;
+	if (len <= CQE_SMALL_MAX)
+		return CQE_STAGED_SMALL;
+	return len <= CQE_MEDIUM_MAX ? CQE_STAGED_MEDIUM : CQE_DELIVERED;
+}
 
 /* The buffer at @place for position @pos, or NULL if it cannot hold @len bytes. */
 void *cq_ring_buffer(const struct cq_ring *ring, uint32_t pos, enum cqe_place place, uint32_t len);
+
+/* Fills that buffer. */
+void cq_ring_stage(const struct cq_ring *ring, uint32_t pos, enum cqe_place place, const void *data,
+		   uint32_t len) __attribute__((noinline));
+
+/* Claims position @pos if its claim word is still @word, which nobody holds. */
+static always_inline bool cq_ring_claim_at(const struct cq_ring *ring, uint32_t client,
+					   uint32_t pos, uint64_t word, struct cq_claim *claim)
+{
+	const struct cq_ring view = *ring;
+
+	*claim = (struct cq_claim){ cq_ring_slot(&view, pos), cq_ring_word(&view, pos),
+				    slot_word(pos, client, SLOT_CLAIMED) };
+	if (unlikely(!atomic_compare_exchange_strong(claim->place, &word, claim->word)))
+		return false;
+	named_point(slot_claimed);
+	store_relaxed(&view.shm->tail, pos + 1);
+	__builtin_prefetch(cq_ring_slot(&view, pos + CQ_RING_LOOKAHEAD), 1);
+	if (unlikely(slot_state(*cq_ring_word(&view, pos - 1)) != SLOT_READY))
+		view.shm->gaps++; /* pairs with cq_reader_peek() */
+	return true;
+}
+
+int cq_ring_claim_slow(const struct cq_ring *ring, uint32_t client, enum cqe_place place,
+		       struct cq_claim *claim) __attribute__((noinline));
 
 /*
  * Claims a slot for a completion, with the staging buffer at @place if that is one. A claim is a
  * full fence. Returns ENOBUFS if no such buffer is free, and ENOSPC if the ring is full.
  */
-int cq_ring_claim(const struct cq_ring *ring, uint32_t client, enum cqe_place place,
-		  struct cq_claim *claim);
+static always_inline int cq_ring_claim(const struct cq_ring *ring, uint32_t client,
+				       enum cqe_place place, struct cq_claim *claim)
+{
+	struct shm_cq_ring *shm = ring->shm;
+	uint32_t head = load_acquire(&shm->known_head);
+	uint32_t pos = load_relaxed(&shm->tail);
+	struct cq_claim other;
+	int err;
+
+	/* As a rule the hint is right, and the slot's last entry was an ordinary one. */
+	if (likely(place <= CQE_INLINE && pos - head < load_relaxed(&shm->limit) &&
+		   cq_ring_claim_at(ring, client, pos, slot_word(pos - ring->size, 0, SLOT_READY),
+				    claim)))
+		return 0;
+	/* A second variable lets the caller's stay in registers. */
+	err = cq_ring_claim_slow(ring, client, place, &other);
+	*claim = other;
+	return err;
+}
 
 /* Markers have a small room of their own, so they never make a ring overflow. */
 int cq_ring_claim_marker(const struct cq_ring *ring, uint32_t client, struct cq_claim *claim);
 
-/* A full fence. Returns false, having let go of the slot, if the reader has abandoned it. */
-bool cq_ring_publish(const struct cq_claim *claim);
+void cq_ring_let_go(struct cq_claim claim) __attribute__((noinline));
 
 /* Lets go of a slot with nothing in it. */
-void cq_ring_cancel(const struct cq_claim *claim);
+static inline void cq_ring_cancel(const struct cq_claim *claim)
+{
+	cq_ring_let_go(*claim);
+}
+
+/* A full fence. Returns false, having let go of the slot, if the reader has abandoned it. */
+static always_inline bool cq_ring_publish(const struct cq_claim *claim)
+{
+	uint64_t word = claim->word;
+
+	/* Both release the entry to the reader. Once it has taken an entry it cannot abandon it. */
+	store_before_rmw(&claim->slot->stamp, slot_pos(word));
+	named_point(slot_stamped);
+	if (likely(atomic_compare_exchange_strong(claim->place, &word,
+						  slot_word(slot_pos(word), 0, SLOT_READY))))
+		return true;
+	cq_ring_cancel(claim);
+	return slot_state(word) == SLOT_LINGERING;
+}
 
 #endif

@@ -9,6 +9,8 @@
 
 #define RNR_RETRY_FOREVER 7
 #define NO_DEADLINE UINT64_MAX
+/* Each look for a receive takes a cache line from the peer, which needs it to post one. */
+#define RETRIES_PER_LOOK 64
 
 /* The specification's encoding: 10, 20, 30, 40, 60, 80, 120 microseconds and so on; 0 is longest. */
 static uint64_t rnr_timer_ns(uint32_t code)
@@ -150,7 +152,12 @@ static enum engine_result run_held(struct step *step, struct shm_qp *qp, struct 
 			return ENGINE_MORE;
 		store_relaxed(&step->lane->qpn, shm_id_of(state));
 
-		if (!route || !express_send(step, qp, state, route, &outcome))
+		if (route && load_relaxed(&qp->sq.wait) == SQ_WAIT_RECEIVE &&
+		    ++route->retries % RETRIES_PER_LOOK)
+			return ENGINE_WAITING;
+		if (route && express_step(step, qp, route))
+			outcome = STEP_OK;
+		else
 			outcome = step_the_long_way(step, qp, state, route);
 		if (likely(outcome == STEP_OK)) {
 			store_relaxed(&qp->sq.wait, SQ_RUNNING);

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A short cut through the engine for the commonest request: a small send from one buffer into one
- * buffer, on a connection that has just worked. It remembers what the long way looked up and
- * checked, and only compares state words. Whatever it cannot do, it leaves untouched.
+ * A short cut through the engine for the commonest requests, on a connection that has just worked:
+ * a small send from one buffer into one buffer, and a write or read on the direct path. It
+ * remembers what the long way looked up and checked, and only compares state words. Whatever it
+ * cannot do, it leaves untouched.
  */
 #ifndef UMBRA_DEVICE_EXPRESS_H
 #define UMBRA_DEVICE_EXPRESS_H
@@ -10,25 +11,64 @@
 #include "device/cq.h"
 #include "device/step.h"
 
+/* The last rkey that was used. */
+struct route_region {
+	struct key_memo
+		memo; /* its addr is a pointer in this process, or zero off the direct path */
+	uint32_t access;
+	uint32_t retirements; /* the node's, while that pointer holds */
+};
+
 /* Private to one process, and used only by the holder of the send queue. Starts zeroed. */
 struct route {
 	uint64_t state; /* of the QP, while this holds */
 	uint64_t peer_state;
 	struct shm_qp *peer;
+	uint32_t qpn;
+	uint32_t peer_qpn;
+	uint32_t peer_client;
+	uint32_t mtu_order;
 	struct wq_view sq;
-	struct wq_view peer_rq;
+	struct wq_view peer_rq; /* without entries if sends must go the long way */
 	struct cq_target cq;
 	struct cq_target peer_cq;
-	uint32_t mtu; /* the smaller of the two */
-	struct key_memo key;
-	struct key_memo peer_key;
+	struct key_memo source_key;
+	struct key_memo sink_key;
+	struct key_memo receive_key;
+	struct route_region region;
+	uint32_t retries; /* asked for while the peer had no receive */
+
+	/* Guesses at where the next request will write, which anyone may read. */
+	void *_Atomic next_slot;
+	_Atomic uint64_t region_shift; /* from an iova to a pointer */
 };
 
 /* Follows a step that succeeded the long way. */
 void express_learn(struct step *step, struct shm_qp *qp, uint64_t state, struct route *route);
 
-/* Executes the first request of the queue, or returns false. */
-bool express_send(struct step *step, struct shm_qp *qp, uint64_t state, struct route *route,
-		  enum outcome *outcome);
+/* Executes the first request of the queue, which the caller holds, or returns false. */
+bool express_step(struct step *step, struct shm_qp *qp, struct route *route);
+
+/*
+ * Executes @wr, which has one buffer, with @flags if the queue is empty; it is never written there. The caller
+ * keeps others from posting. After a success it holds the queue, in a step, until express_end().
+ */
+bool express_begin(struct step *step, struct shm_qp *qp, struct route *route,
+		   const struct ibv_send_wr *wr, uint32_t flags);
+
+/* Counts the request as posted and completes it. Fails if the QP is in error by now. */
+bool express_end(struct step *step, struct shm_qp *qp, struct route *route, uint32_t length,
+		 bool signaled);
+
+/* Has the line that the peer is watching fetched while a request is still being written. */
+static inline void express_expect(struct route *route, const struct ibv_send_wr *wr)
+{
+	uint64_t place = wr->wr.rdma.remote_addr + load_relaxed(&route->region_shift);
+
+	if (wr->opcode == IBV_WR_RDMA_WRITE)
+		__builtin_prefetch((void *)(uintptr_t)place, 1);
+	else
+		__builtin_prefetch(load_relaxed(&route->next_slot), 1);
+}
 
 #endif

@@ -41,6 +41,7 @@ static void retire(struct node *node, struct node_file *_Atomic *place)
 	struct node_file *file = *place;
 
 	*place = NULL;
+	node->retirements++;
 	file->next_retired = node->retired_files;
 	node->retired_files = file;
 	node->num_files--;

@@ -26,7 +26,7 @@ struct node_file {
 struct node_file *file_map(struct node *node, uint32_t id);
 
 /* The @len bytes at @place, or NULL. The caller is in a step, for which they stay mapped. */
-static inline char *file_at(struct node *node, uint64_t place, uint32_t len, bool write)
+static inline char *file_at(struct node *node, uint64_t place, uint64_t len, bool write)
 {
 	uint32_t id = shm_id_of(place);
 	struct node_file *file = node->files[shm_slot_of(id, node->seed) % NODE_FILES];

@@ -96,10 +96,8 @@ void lane_identify(struct node *node, struct shm_lane *lane)
 
 void lane_mark(struct node *node, struct shm_lane *lane, uint32_t client, uint32_t flags)
 {
-	uint64_t serial = (load_relaxed(&lane->copy) >> 32) + 1;
-
 	lane_identify(node, lane);
-	lane->copy = serial << 32 | flags | (client & SHM_CLIENT_MASK);
+	lane->copy = lane_next_mark(lane, client, flags);
 }
 
 static int ask_stopped(struct node *node, struct shm_lane *lane, bool *stopped)

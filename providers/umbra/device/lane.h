@@ -23,21 +23,17 @@
 /* Gives a node its first lane, so that lane_enter() cannot fail. */
 int lane_reserve(struct node *node);
 
-struct shm_lane *lane_begin_slow(struct node *node);
+struct shm_lane *lane_begin_slow(struct node *node) __attribute__((noinline));
 
-static inline struct shm_lane *lane_begin_own(struct node *node)
+static always_inline struct shm_lane *lane_begin_own(struct node *node)
 {
-	uint32_t count = load_acquire(&node->num_lanes);
+	struct node_lane *own = &node->lanes[1];
 
-	for (uint32_t i = 1; i < count; i++) {
-		struct shm_lane *lane = node->lanes[i].shm;
-
-		if (load_relaxed(&node->lanes[i].thread) == sys_thread()) {
-			store_before_rmw(&lane->step, load_relaxed(&lane->step) | 1);
-			return lane;
-		}
-	}
-	return NULL;
+	while (unlikely(load_acquire(&own->thread) != sys_thread()))
+		if (++own >= &node->lanes[load_acquire(&node->num_lanes)])
+			return NULL;
+	store_before_rmw(&own->shm->step, load_relaxed(&own->shm->step) | 1);
+	return own->shm;
 }
 
 /* lane_enter() for a caller whose next act is an atomic read-modify-write, which is the fence. */
@@ -73,6 +69,17 @@ void lane_identify(struct node *node, struct shm_lane *lane);
 
 /* A full fence: whoever revokes after this sees the mark. @flags are LANE_COPY_*. */
 void lane_mark(struct node *node, struct shm_lane *lane, uint32_t client, uint32_t flags);
+
+static inline uint64_t lane_next_mark(struct shm_lane *lane, uint32_t client, uint32_t flags)
+{
+	return ((load_relaxed(&lane->copy) >> 32) + 1) << 32 | flags | (client & SHM_CLIENT_MASK);
+}
+
+/* The same for a copy that is waited for whether or not its thread is stopped. */
+static inline void lane_mark_direct(struct shm_lane *lane, uint32_t client)
+{
+	lane->copy = lane_next_mark(lane, client, LANE_COPY_DIRECT);
+}
 
 static inline void lane_unmark(struct shm_lane *lane)
 {

@@ -22,18 +22,15 @@ struct foreign_copy {
 	bool write;
 };
 
-static void copy_local(char *to, const char *from, uint32_t len, bool ordered)
+void memory_copy_in_order_slow(char *to, const char *from, uint32_t len)
 {
-	uint32_t tail = ordered ? last_word_len((uintptr_t)to, len) : 0;
-	uint64_t word;
+	uint32_t tail = last_word_len((uintptr_t)to, len);
 
 	memmove(to, from, len - tail);
 	to += len - tail;
 	from += len - tail;
-	/* Releases the body to an application that spins on the last bytes. */
-	if (tail == sizeof(word)) {
-		memcpy(&word, from, sizeof(word));
-		store_release((_Atomic uint64_t *)to, word);
+	if (tail == sizeof(uint64_t)) {
+		memory_release_word(to, from);
 	} else if (tail >= 4 && (uintptr_t)to % 4 == 0) {
 		uint32_t half;
 
@@ -163,7 +160,7 @@ static enum copy_result copy_foreign(struct step *step, const struct foreign_cop
 
 bool memory_enter_shared(struct step *step, const struct span *span)
 {
-	lane_mark(step->node, step->lane, span->client, LANE_COPY_DIRECT);
+	lane_mark_direct(step->lane, span->client);
 	if (likely(step_still_valid(step) && span_still_valid(span))) {
 		named_point(copying_directly);
 		return true;
@@ -188,8 +185,12 @@ enum copy_result memory_copy(struct step *step, const struct span *to, const str
 
 		if (other->kind == SPAN_SHARED && !memory_enter_shared(step, other))
 			return COPY_AGAIN;
-		copy_local((char *)(uintptr_t)to->addr, (const char *)(uintptr_t)from->addr, len,
-			   ordered);
+		if (ordered)
+			memory_copy_in_order((char *)(uintptr_t)to->addr,
+					     (const char *)(uintptr_t)from->addr, len);
+		else
+			memmove((char *)(uintptr_t)to->addr, (const char *)(uintptr_t)from->addr,
+				len);
 		lane_unmark(step->lane);
 		return COPY_OK;
 	}

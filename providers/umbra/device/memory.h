@@ -23,6 +23,26 @@ static inline uint32_t last_word_len(uint64_t addr, uint32_t len)
 	return tail < len ? tail : len;
 }
 
+/* Releases what was copied before to an application that spins on this word. */
+static inline void memory_release_word(char *to, const char *from)
+{
+	uint64_t word;
+
+	memcpy(&word, from, sizeof(word));
+	store_release((_Atomic uint64_t *)to, word);
+}
+
+void memory_copy_in_order_slow(char *to, const char *from, uint32_t len) __attribute__((noinline));
+
+/* memmove(), but the last aligned word lands last and in one piece. */
+static inline void memory_copy_in_order(char *to, const char *from, uint32_t len)
+{
+	if (len == sizeof(uint64_t) && (uintptr_t)to % sizeof(uint64_t) == 0)
+		memory_release_word(to, from);
+	else
+		memory_copy_in_order_slow(to, from, len);
+}
+
 /*
  * Copies @len bytes, which both spans have. One of them is local, and neither a list. With @ordered, the target's
  * last aligned word lands last and in one piece.

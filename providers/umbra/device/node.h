@@ -60,6 +60,7 @@ struct node {
 	uint32_t num_peer_fds;
 	uint32_t next_victim;
 	_Atomic uint32_t num_files;
+	_Atomic uint32_t retirements; /* of files; moves before one is unmapped */
 	struct node_file *_Atomic retired_files; /* a step may still be using them */
 	struct node_file *_Atomic files[NODE_FILES];
 	struct node_segment segments[SHM_MAX_SEGMENTS];

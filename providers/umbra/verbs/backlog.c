@@ -32,6 +32,7 @@ void umbra_cq_purge(struct umbra_cq *cq, uint32_t qpn, uint32_t srq)
 	struct backlog *backlog = &cq->backlog;
 	uint32_t end = backlog->first;
 
+	cq->recent = NULL;
 	cq_reader_sweep(&cq->reader, survives, &(struct purge){ cq, qpn, srq });
 	for (uint32_t i = backlog->first; i < backlog->end; i++)
 		if (backlog->entries[i].wc.qp_num != qpn)

@@ -7,8 +7,10 @@
 #include "device/key.h"
 #include "device/wqe.h"
 #include "verbs/context.h"
+#include "verbs/pace.h"
 
 struct umbra_pd;
+struct umbra_qp;
 struct umbra_srq;
 struct umbra_wq;
 
@@ -43,6 +45,8 @@ struct umbra_cq {
 	struct spinlock lock; /* for all below, and for the poller's side of its work queues */
 	struct backlog backlog;
 	struct cq_reader reader;
+	struct pace pace;
+	struct umbra_qp *recent; /* had the last completion, and has not been purged since */
 	LIST_HEAD(, umbra_wq) queues; /* that complete here */
 	TAILQ_HEAD(, umbra_wq) flushing; /* in error, with requests left to report */
 };

@@ -22,8 +22,8 @@ struct spinlock {
 /* Asks the kernel for that fence. Without it, no lock gets a favourite. */
 void spin_setup(void);
 
-void spin_lock_slow(struct spinlock *lock, bool visit);
-void spin_unlock_slow(struct spinlock *lock);
+void spin_lock_slow(struct spinlock *lock, bool visit) __attribute__((noinline));
+void spin_unlock_slow(struct spinlock *lock) __attribute__((noinline));
 
 static inline bool spin_enter_as_favourite(struct spinlock *lock)
 {

@@ -9,7 +9,7 @@
 
 extern bool umbra_under_memcheck;
 
-void umbra_memcheck_mark(uint64_t addr, size_t length) __attribute__((cold));
+void umbra_memcheck_mark(uint64_t addr, size_t length) __attribute__((cold, noinline));
 
 static inline void umbra_memcheck_define(uint64_t addr, size_t length)
 {

@@ -10,21 +10,68 @@
 #define POLLS_BEFORE_YIELD 4096
 #define POLLS_PER_YIELD 256
 
-static bool complete_send(struct umbra_cq *cq, const struct cqe *cqe, struct ibv_wc *wc)
+static always_inline struct umbra_qp *find_qp(struct umbra_cq *cq, uint32_t qpn)
 {
-	struct umbra_qp *qp = umbra_find_qp(cq->ctx, cqe->qpn);
+	return likely(cq->recent && cq->recent->qpn == qpn) ? cq->recent :
+							      umbra_find_qp(cq->ctx, qpn);
+}
+
+static always_inline bool complete_send(struct umbra_cq *cq, uint32_t qpn, uint32_t pos,
+					struct ibv_wc *wc)
+{
+	struct umbra_qp *qp = find_qp(cq, qpn);
 	const struct shadow_entry *entry;
 
-	if (unlikely(!qp || qp->sq.cq != cq || !shadow_holds(&qp->sq.shadow, cqe->pos)))
+	if (unlikely(!qp || qp->sq.cq != cq || !shadow_holds(&qp->sq.shadow, pos)))
 		return false;
-	entry = shadow_at(&qp->sq.shadow, cqe->pos);
+	entry = shadow_at(&qp->sq.shadow, pos);
 	*wc = (struct ibv_wc){
 		.wr_id = entry->wr_id,
 		.opcode = opcode_info(entry->opcode)->wc_opcode,
 		.byte_len = entry->length,
-		.qp_num = cqe->qpn,
+		.qp_num = qpn,
 	};
-	shadow_retire(&qp->sq.shadow, cqe->pos);
+	shadow_retire(&qp->sq.shadow, pos);
+	cq->recent = qp;
+	return true;
+}
+
+/* complete_recv() for the commonest case, whose data is in the entry. It may decline. */
+static always_inline bool complete_short_recv(struct umbra_cq *cq, const volatile struct cqe *cqe,
+					      struct ibv_wc *wc)
+{
+	struct umbra_qp *qp = find_qp(cq, cqe->qpn);
+	struct key_use use = { .length = cqe->byte_len };
+	const volatile struct wqe_sge *sge;
+	uint32_t pos = cqe->pos;
+	struct umbra_wq *wq;
+
+	if (unlikely(!qp || qp->rq.cq != cq || cqe->srq || cqe->status ||
+		     use.length > CQE_INLINE_MAX))
+		return false;
+	wq = &qp->rq;
+	if (unlikely(pos != load_relaxed(&wq->shadow.tail) || !shadow_holds(&wq->shadow, pos)))
+		return false;
+	sge = (struct wqe_sge *)((struct recv_wqe *)wq_at(&wq->ring, pos) + 1);
+	use.key = sge->lkey;
+	use.iova = sge->addr;
+	if (unlikely(sge->length < use.length || shadow_at(&wq->shadow, pos)->length < use.length ||
+		     !key_memo_serves(&wq->memo, &use)))
+		return false;
+
+	copy_small(key_memo_address(&wq->memo, use.iova), (const void *)cqe->data, use.length);
+	*wc = (struct ibv_wc){
+		.wr_id = shadow_at(&wq->shadow, pos)->wr_id,
+		.opcode = IBV_WC_RECV,
+		.byte_len = use.length,
+		.imm_data = cqe->imm,
+		.qp_num = qp->qpn,
+		.src_qp = cqe->source & SHM_ID_MASK,
+		.wc_flags = cqe->wc_flags,
+	};
+	shadow_retire(&wq->shadow, pos);
+	cq->recent = qp;
+	pace_note_message(&cq->pace, &cq->reader);
 	return true;
 }
 
@@ -98,14 +145,14 @@ static bool consume(struct umbra_cq *cq, const struct cqe *cqe, struct ibv_wc *w
 	if (unlikely(cqe->wc_flags & IBV_WC_WITH_INV))
 		lane_quiesce(cq->ctx->node, cq->ctx->node->id);
 	if (cqe->kind == CQE_SEND)
-		return complete_send(cq, cqe, wc);
+		return complete_send(cq, cqe->qpn, cqe->pos, wc);
 	if (likely(cqe->kind != CQE_FLUSH))
 		return complete_recv(cq, cqe, wc);
 	follow_marker(cq, cqe->qpn, cqe->srq, cqe->source);
 	return false;
 }
 
-static always_inline bool next_completion(struct umbra_cq *cq, struct ibv_wc *wc, uint64_t *time)
+__attribute__((noinline)) bool umbra_cq_next(struct umbra_cq *cq, struct ibv_wc *wc, uint64_t *time)
 {
 	for (;;) {
 		struct shm_cqe *slot;
@@ -132,9 +179,30 @@ static always_inline bool next_completion(struct umbra_cq *cq, struct ibv_wc *wc
 	}
 }
 
-bool umbra_cq_next(struct umbra_cq *cq, struct ibv_wc *wc, uint64_t *time)
+/* umbra_cq_next(), with the commonest entries read in place. */
+static always_inline bool next_completion(struct umbra_cq *cq, struct ibv_wc *wc, uint64_t *time)
 {
-	return next_completion(cq, wc, time);
+	const volatile struct cqe *cqe;
+	struct shm_cqe *slot;
+	enum cqe_kind kind;
+
+	if (umbra_flush_pending(cq))
+		return umbra_cq_next(cq, wc, time);
+	pace_wait(&cq->pace, &cq->reader);
+	slot = cq_reader_peek(&cq->reader);
+	if (!slot) {
+		pace_note_empty(&cq->pace);
+		return false;
+	}
+	cqe = &slot->body;
+	kind = cqe->kind;
+	if (unlikely(time || cqe->wc_flags & IBV_WC_WITH_INV) ||
+	    !(kind == CQE_SEND ? complete_send(cq, cqe->qpn, cqe->pos, wc) :
+				 kind == CQE_RECV && cqe->place == CQE_INLINE &&
+					 complete_short_recv(cq, cqe, wc)))
+		return umbra_cq_next(cq, wc, time);
+	cq_reader_pop(&cq->reader, kind);
+	return true;
 }
 
 static __attribute__((noinline)) int take_backlog(struct backlog *backlog, int num_entries,

@@ -48,7 +48,7 @@ static int queue_recv(struct umbra_wq *wq, const struct ibv_recv_wr *wr, uint32_
 		return umbra_refuse_sges(VERB, wr->num_sge, wq->max_sge);
 
 	wqe = wq_at(&wq->ring, pos);
-	__builtin_prefetch(wq_at(&wq->ring, pos + 8), 1); /* the sender has read that line */
+	__builtin_prefetch(wq_at(&wq->ring, pos + CQ_RING_LOOKAHEAD), 1); /* the sender has it */
 	store_relaxed(&wqe->count, wr->num_sge);
 	*shadow_at(&wq->shadow, pos) = (struct shadow_entry){
 		.wr_id = wr->wr_id,

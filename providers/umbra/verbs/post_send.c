@@ -86,6 +86,14 @@ void umbra_batch_append_inline(struct send_batch *batch, const void *data, size_
 	batch->shadow->length = used + length;
 }
 
+static __attribute__((noinline)) void ring_doorbell(struct umbra_qp *qp)
+{
+	/* That is a fence between the index and the state: its partner is in qp_mark_flush(). */
+	umbra_qp_run(qp);
+	if (unlikely(qp_state(qp->shm->state) >= IBV_QPS_SQE))
+		umbra_mark_flush(&qp->sq);
+}
+
 int umbra_batch_commit(struct send_batch *batch, uint32_t count)
 {
 	struct umbra_qp *qp = batch->qp;
@@ -98,13 +106,8 @@ int umbra_batch_commit(struct send_batch *batch, uint32_t count)
 		store_before_rmw(&qp->shm->sq.posted, batch->first + count);
 	}
 	spin_unlock(&qp->sq.lock);
-	if (unlikely(!count))
-		return err;
-
-	/* That is a fence between the index and the state: its partner is in qp_mark_flush(). */
-	umbra_qp_run(qp);
-	if (unlikely(qp_state(qp->shm->state) >= IBV_QPS_SQE))
-		umbra_mark_flush(&qp->sq);
+	if (likely(count))
+		ring_doorbell(qp);
 	return err;
 }
 
@@ -155,16 +158,60 @@ static bool add_request(struct send_batch *batch, const struct ibv_send_wr *wr)
 	return !batch->err;
 }
 
-__attribute__((flatten)) int umbra_post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr,
-					     struct ibv_send_wr **bad_wr)
+static __attribute__((flatten, noinline)) int post_list(struct umbra_qp *qp, struct ibv_send_wr *wr,
+							struct ibv_send_wr **bad_wr)
 {
 	struct send_batch batch;
 	uint32_t count = 0;
 
-	umbra_batch_start(&batch, to_umbra_qp(ibqp));
+	umbra_batch_start(&batch, qp);
 	for (; wr && add_request(&batch, wr); wr = wr->next)
 		count++;
 	if (unlikely(batch.err))
 		*bad_wr = wr;
 	return umbra_batch_commit(&batch, count);
+}
+
+/* Takes the short cut, which executes a request before it is posted, or returns false. */
+static bool post_express(struct umbra_qp *qp, const struct ibv_send_wr *wr)
+{
+	uint32_t flags = wr->send_flags | qp->forced_flags;
+	struct shadow_queue *shadow = &qp->sq.shadow;
+	uint32_t length = wr->sg_list->length;
+	bool executed, completed = true;
+	struct step step;
+	uint32_t pos;
+
+	express_expect(&qp->route, wr);
+	if (unlikely(!qp->sq.max_sge || (flags & IBV_SEND_INLINE && length > qp->max_inline)))
+		return false;
+	umbra_memcheck_define(wr->sg_list->addr, length);
+
+	step.node = qp->ctx->node;
+	spin_lock(&qp->sq.lock);
+	pos = load_relaxed(&shadow->head);
+	executed = shadow_has_room(shadow, pos) &&
+		   express_begin(&step, qp->shm, &qp->route, wr, flags);
+	if (likely(executed)) {
+		*shadow_at(shadow, pos) = (struct shadow_entry){ wr->wr_id, length, wr->opcode,
+								 !!(flags & IBV_SEND_SIGNALED) };
+		shadow_publish(shadow, pos + 1);
+		completed =
+			express_end(&step, qp->shm, &qp->route, length, flags & IBV_SEND_SIGNALED);
+	}
+	spin_unlock(&qp->sq.lock);
+	if (unlikely(!completed || load_relaxed(&step.node->retired_files)))
+		ring_doorbell(qp);
+	return executed;
+}
+
+__attribute__((flatten)) int umbra_post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr,
+					     struct ibv_send_wr **bad_wr)
+{
+	struct umbra_qp *qp = to_umbra_qp(ibqp);
+
+	if (likely(wr && !wr->next && wr->num_sge == 1 && ibqp->qp_type == IBV_QPT_RC &&
+		   !umbra_is_inherited(qp->forks) && post_express(qp, wr)))
+		return 0;
+	return post_list(qp, wr, bad_wr);
 }

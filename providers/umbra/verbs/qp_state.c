@@ -124,8 +124,12 @@ static void advance(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int mas
 	atomic_compare_exchange_strong(&qp->shm->state, &state, qp_word_in(state, to));
 	if (to == IBV_QPS_RTR)
 		prompt_peer(qp);
-	if (from == IBV_QPS_SQD || to == IBV_QPS_SQD)
-		umbra_qp_run(qp);
+	if (from != IBV_QPS_SQD && to != IBV_QPS_SQD)
+		return;
+	/* A poster on the short cut holds the queue, and would not see the new state. */
+	spin_lock_visit(&qp->sq.lock);
+	spin_unlock(&qp->sq.lock);
+	umbra_qp_run(qp);
 }
 
 static int modify(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int mask)

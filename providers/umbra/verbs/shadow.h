@@ -15,13 +15,13 @@
 /* One type for sends and receives. A receive's opcode comes from its completion entry. */
 struct shadow_entry {
 	uint64_t wr_id;
-	uint64_t length : 33; /* as posted; saturates */
+	uint64_t length : 32; /* as posted; saturates */
 	uint64_t opcode : 8; /* enum ibv_wr_opcode */
 	uint64_t signaled : 1;
 };
 static_assert(sizeof(struct shadow_entry) == 16, "shadow entry");
 
-#define SHADOW_MAX_LENGTH ((UINT64_C(1) << 33) - 1)
+#define SHADOW_MAX_LENGTH UINT32_MAX
 
 struct shadow_queue {
 	struct shadow_entry *entries;
