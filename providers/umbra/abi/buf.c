@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* ibv_alloc_buf() of rdma-core 64, served with memory that takes the direct path. */
+#include <errno.h>
 #include <stdlib.h>
 
 #include "abi/private.h"
 #include "device/buffer.h"
+#include "device/log.h"
 
 /* libibverbs reads this when the buffer is registered. */
 struct abi_buf {
@@ -17,10 +19,10 @@ void *abi_alloc_buf(struct ibv_pd *pd, size_t length, struct abi_buf **out)
 {
 	struct abi_buf *buf = malloc(sizeof(*buf));
 
-	if (!buf)
-		return NULL;
-	*buf = (struct abi_buf){ buffer_alloc(length), length, pd, -1 };
-	if (!buf->memory) {
+	if (buf)
+		*buf = (struct abi_buf){ buffer_alloc(length), length, pd, -1 };
+	if (!buf || !buf->memory) {
+		umbra_refuse(errno, "ibv_alloc_buf: cannot make a buffer of %zu bytes", length);
 		free(buf);
 		return NULL;
 	}

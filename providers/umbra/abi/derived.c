@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "abi/private.h"
+#include "device/log.h"
 #include "device/profile.h"
 
 /* All contexts of a plugin have the same operations. */
@@ -22,11 +23,14 @@ struct ibv_mr *abi_reg_mr_ex(struct ibv_pd *pd, const struct abi_mr_request *req
 
 	/* The other fields are for dma-bufs, DMA handles and buffers that a provider allocates. */
 	if (!reg || request->mask & ~(uint64_t)(ABI_MR_HAS_IOVA | ABI_MR_HAS_ADDR)) {
-		errno = EOPNOTSUPP;
+		umbra_refuse(
+			EOPNOTSUPP,
+			"ibv_reg_mr_ex: comp_mask is %#llx, and the device takes only an address and an iova",
+			(unsigned long long)request->mask);
 		return NULL;
 	}
 	if (!(request->mask & ABI_MR_HAS_ADDR)) {
-		errno = EINVAL;
+		umbra_refuse(EINVAL, "ibv_reg_mr_ex: comp_mask lacks the address");
 		return NULL;
 	}
 	iova = request->mask & ABI_MR_HAS_IOVA ? request->iova : (uintptr_t)request->addr;
@@ -38,7 +42,7 @@ int abi_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *s
 	static_assert(UMBRA_PORT_WIDTH == 2 && UMBRA_PORT_SPEED == 32, "four lanes of 25 Gb/s");
 
 	if (port != UMBRA_PORT)
-		return EINVAL;
+		return umbra_refuse(EINVAL, "ibv_query_port_speed: there is no port %u", port);
 	*speed = 1000; /* in 100 Mb/s */
 	return 0;
 }

@@ -137,8 +137,9 @@ static int dispatch(struct conn *conn, const struct conn_op *op, const struct um
 
 	status = msg->fds_lost ? request_refuse(&req, EMFILE, "%s", no_descriptors) :
 				 op->handle(&req);
-	if (status)
-		umbra_log(UMBRA_LOG_WARN, "refused process %d: %s", conn->pid, req.why);
+	/* The caller puts it in the journal, if it makes a call of the application's fail. */
+	if (status && umbra_log_enabled(UMBRA_LOG_WARN))
+		umbra_print("refused process %d: %s", conn->pid, req.why);
 	umbra_close_fds(req.in_fds, req.num_in_fds);
 	err = op->notice ? 0 : send_reply(&req, msg->header.op, op->out_len, status);
 	if (req.close_out_fds)

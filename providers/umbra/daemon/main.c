@@ -21,6 +21,7 @@
 #include "daemon/life.h"
 #include "daemon/netdev.h"
 #include "daemon/sysfs.h"
+#include "device/journal.h"
 #include "device/util.h"
 
 #define LOCK_TIMEOUT_SEC 10
@@ -137,6 +138,17 @@ static int catch_signals(void)
 	return watch.fd < 0 ? errno : loop_add(&watch, EPOLLIN);
 }
 
+/* The device works without it. */
+static int open_journal(void)
+{
+	int err = journal_create(daemon_fabric.fd);
+
+	if (err)
+		umbra_log(UMBRA_LOG_ERROR, "cannot create the file of errors: %s", strerror(err));
+	journal_attach();
+	return 0;
+}
+
 static int make_device(void)
 {
 	return device_init(sysfs_node_guid());
@@ -171,6 +183,7 @@ static int start(void)
 	} steps[] = {
 		{ take_lock, "take the lock" },
 		{ open_log, "open the log" },
+		{ open_journal, "open the file of errors" },
 		{ loop_init, "start the event loop" },
 		{ catch_signals, "catch signals" },
 		{ make_device, "make the device" },

@@ -192,16 +192,6 @@ static void format_groups(char text[MAX_TEXT], const void *id, size_t len)
 				 bytes[i + 1]);
 }
 
-/* FNV-1a */
-static uint64_t hash_bytes(uint64_t hash, const void *data, size_t len)
-{
-	const uint8_t *bytes = data;
-
-	for (size_t i = 0; i < len; i++)
-		hash = (hash ^ bytes[i]) * 0x100000001b3;
-	return hash;
-}
-
 static uint64_t hash_text(uint64_t hash, const char *path)
 {
 	char text[MAX_TEXT];
@@ -222,7 +212,7 @@ static uint64_t hash_inode(uint64_t hash, const char *path)
 /* An EUI-64: the vendor's OUI and 40 bits of hash. Cloned hosts share a machine id, not a boot. */
 uint64_t sysfs_node_guid(void)
 {
-	uint64_t hash = 0xcbf29ce484222325;
+	uint64_t hash = HASH_START;
 
 	hash = hash_text(hash, "/proc/sys/kernel/random/boot_id");
 	hash = hash_inode(hash, "/proc/self/ns/net");

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 
 # What every part shares. It needs only libc.
-add_library(umbra-common STATIC buffer.c ctrl.c fabric.c launch.c linger.c log.c message.c)
+add_library(umbra-common STATIC buffer.c ctrl.c fabric.c journal.c launch.c linger.c log.c message.c)
 target_include_directories(umbra-common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/..)
 
 # The adapter: linked into the provider and the daemon alike.

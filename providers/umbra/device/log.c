@@ -11,10 +11,16 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "device/journal.h"
 #include "device/util.h"
 
 /* Below PIPE_BUF, so that lines of several processes do not mix. */
 #define MAX_LINE 1024
+
+enum {
+	TO_STDERR = 1 << 0,
+	TO_JOURNAL = 1 << 1,
+};
 
 static const char *const level_names[] = {
 	[UMBRA_LOG_ERROR] = "error",
@@ -67,41 +73,66 @@ static void write_quietly(const char *line, size_t len)
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 }
 
-void umbra_log(enum umbra_log_level level, const char *fmt, ...)
+/* The bytes of the control character at @c, or 0. Some take two in UTF-8. */
+static size_t control_length(const unsigned char *c)
+{
+	if (*c == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0)
+		return 2;
+	return *c < ' ' || *c == 0x7f;
+}
+
+static UMBRA_PRINTF(2, 0) void emit(unsigned int targets, const char *fmt, va_list args)
 {
 	static const char prefix[] = "umbra: ";
 	size_t len = sizeof(prefix) - 1;
 	int saved_errno = errno;
 	char line[MAX_LINE];
-	va_list args;
-
-	if (!umbra_log_enabled(level))
-		return;
 
 	memcpy(line, prefix, sizeof(prefix));
-	va_start(args, fmt);
 	vsnprintf(line + len, sizeof(line) - len, fmt, args);
-	va_end(args);
-	for (; line[len]; len++)
-		if ((unsigned char)line[len] < ' ' || line[len] == '\x7f')
-			line[len] = '?';
-	line[len++] = '\n';
-	write_quietly(line, len);
+	if (targets & TO_JOURNAL)
+		journal_write(line + len);
+	if (targets & TO_STDERR) {
+		for (; line[len]; len++)
+			memset(&line[len], '?', control_length((unsigned char *)&line[len]));
+		line[len++] = '\n';
+		write_quietly(line, len);
+	}
 	errno = saved_errno;
+}
+
+void umbra_log(enum umbra_log_level level, const char *fmt, ...)
+{
+	unsigned int targets = (level <= UMBRA_LOG_WARN ? TO_JOURNAL : 0) |
+			       (umbra_log_enabled(level) ? TO_STDERR : 0);
+	va_list args;
+
+	if (!targets)
+		return;
+	va_start(args, fmt);
+	emit(targets, fmt, args);
+	va_end(args);
+}
+
+void umbra_print(const char *fmt, ...)
+{
+	va_list args;
+
+	va_start(args, fmt);
+	emit(TO_STDERR, fmt, args);
+	va_end(args);
 }
 
 void umbra_log_refusal(int err, const char *fmt, ...)
 {
-	if (umbra_log_enabled(UMBRA_LOG_WARN)) {
-		const char *name = strerrorname_np(err);
-		char why[MAX_LINE - 64];
-		va_list args;
+	const char *name = strerrorname_np(err);
+	char why[MAX_LINE - 64];
+	va_list args;
 
-		va_start(args, fmt);
-		vsnprintf(why, sizeof(why), fmt, args);
-		va_end(args);
-		umbra_log(UMBRA_LOG_WARN, "%s (%s)", why, name ? name : "unknown error");
-	}
+	va_start(args, fmt);
+	vsnprintf(why, sizeof(why), fmt, args);
+	va_end(args);
+	umbra_log(UMBRA_LOG_WARN, "%s (%s)", why, name ? name : "unknown error");
 	errno = err;
 }
 

@@ -23,9 +23,13 @@ bool umbra_log_enabled(enum umbra_log_level level);
 
 /*
  * Writes one line that starts with "umbra: ", in one system call. Control characters become '?'.
- * It keeps errno, raises no SIGPIPE and is no cancellation point.
+ * It keeps errno, raises no SIGPIPE and is no cancellation point. Errors and warnings also go to
+ * the journal, whatever UMBRA_LOG says.
  */
 void umbra_log(enum umbra_log_level level, const char *fmt, ...) UMBRA_PRINTF(2, 3);
+
+/* Writes such a line in any case, and not to the journal. */
+void umbra_print(const char *fmt, ...) UMBRA_PRINTF(1, 2);
 
 void umbra_log_refusal(int err, const char *fmt, ...) UMBRA_PRINTF(2, 3) __attribute__((cold));
 

@@ -217,7 +217,7 @@ enum outcome requester_step(struct step *step, struct shm_qp *qp, uint64_t state
 		return step_wait(step, STEP_NO_RESOURCE, "the send CQ cannot be mapped");
 
 	if (!reliable)
-		step->explain = umbra_log_enabled(UMBRA_LOG_WARN);
+		step->explain = true;
 	outcome = transmit(step, &msg, &finished);
 	if (unlikely(outcome == STEP_FAILED || outcome_is_loss(outcome)))
 		qp_release_receive(step->node, qp, msg.from_qpn);

@@ -49,6 +49,18 @@ static inline void copy_small(void *to, const void *from, size_t len)
 	}
 }
 
+#define HASH_START UINT64_C(0xcbf29ce484222325)
+
+/* FNV-1a */
+static inline uint64_t hash_bytes(uint64_t hash, const void *data, size_t len)
+{
+	const uint8_t *bytes = data;
+
+	for (size_t i = 0; i < len; i++)
+		hash = (hash ^ bytes[i]) * 0x100000001b3;
+	return hash;
+}
+
 #define NSEC_PER_SEC UINT64_C(1000000000)
 
 /* Nanoseconds of CLOCK_MONOTONIC. */

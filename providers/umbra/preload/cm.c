@@ -18,6 +18,7 @@
 #include "device/sys.h"
 #include "device/util.h"
 #include "preload/cm_ahead.h"
+#include "preload/cm_explain.h"
 #include "preload/cm_ids.h"
 
 /* Covers the connection and what is kept about ids. Nothing that holds it can be cancelled. */
@@ -245,6 +246,8 @@ int cm_command(int fd, const void *buf, size_t len)
 	if (reply.error)
 		return umbra_refuse((int)reply.error, "%.*s", (int)sizeof(reply.response),
 				    (const char *)reply.response.bytes);
+	if (req.hdr.cmd == RDMA_USER_CM_CMD_GET_EVENT)
+		cm_explain_event(&reply);
 	if (reply.address)
 		memcpy((void *)(uintptr_t)reply.address, &reply.response,
 		       min_u64(min_u64(reply.len, req.hdr.out), sizeof(reply.response)));

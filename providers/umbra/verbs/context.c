@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
+#include "device/journal.h"
 #include "verbs/keys.h"
 #include "verbs/qp.h"
 #include "verbs/verbs.h"
@@ -39,6 +40,12 @@ static void umbra_async_event(struct ibv_context *context, struct ibv_async_even
 	default:
 		break;
 	}
+}
+
+static int umbra_modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
+{
+	return umbra_refuse(EOPNOTSUPP, "ibv_modify_cq: the device has no moderation for CQ %#x",
+			    cq->handle);
 }
 
 static void umbra_free_context(struct ibv_context *context)
@@ -88,6 +95,7 @@ static const struct umbra_ops umbra_ops = {
 	.import_dm = umbra_import_dm,
 	.import_mr = umbra_import_mr,
 	.import_pd = umbra_import_pd,
+	.modify_cq = umbra_modify_cq,
 	.modify_qp = umbra_modify_qp,
 	.modify_srq = umbra_modify_srq,
 	.open_qp = umbra_open_qp,
@@ -133,9 +141,10 @@ static int start(struct umbra_context *ctx)
 	err = umbra_keys_init(ctx);
 	if (err) {
 		umbra_detach(ctx);
-		return err;
+		return umbra_refuse(err, "ibv_open_device: cannot make the pools of keys");
 	}
 	ctx->forks = umbra_forks;
+	journal_attach();
 	umbra_log(UMBRA_LOG_INFO, "opened %s as client %#x", UMBRA_DEVICE_NAME, ctx->node->id);
 	return 0;
 }
@@ -194,8 +203,10 @@ struct verbs_context *umbra_alloc_context(struct ibv_device *device, int cmd_fd)
 	pthread_once(&once, watch_forks);
 	ctx = abi_alloc_context(device, cmd_fd, sizeof(*ctx), offsetof(struct umbra_context, verbs),
 				&umbra_ops);
-	if (!ctx)
+	if (!ctx) {
+		umbra_refuse(ENOMEM, "ibv_open_device: out of memory");
 		return NULL;
+	}
 	ctx->dv = &umbra_dv_ops;
 	ctx->verbs.context.num_comp_vectors = UMBRA_COMP_VECTORS;
 	err = start(ctx);
