@@ -157,6 +157,7 @@ fi
 %{_datadir}/bash-completion/completions/umbra
 %dir %{_datadir}/umbra
 %{_datadir}/umbra/src
+%{_mandir}/man1/umbra-fault.1*
 %{_mandir}/man1/umbra.1*
 
 %files -n libibverbs-provider-umbra

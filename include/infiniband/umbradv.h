@@ -6,6 +6,7 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -57,6 +58,80 @@ int umbradv_dealloc_mr(struct umbradv_mr *mr);
  * Returns 0 or an errno.
  */
 int umbradv_post_reg_mr(struct ibv_qp *qp, const struct umbradv_reg_wr *wr);
+
+#define UMBRADV_MAX_FAULTS 64
+
+enum umbradv_fault_type {
+	UMBRADV_FAULT_FAIL = 1, /* requests fail with @status */
+	UMBRADV_FAULT_DELAY, /* requests are held back for @delay_us, and up to @jitter_us more */
+	UMBRADV_FAULT_DROP, /* UD and UC messages are lost */
+	UMBRADV_FAULT_DROP_PACKETS, /* packets to and from other hosts are lost */
+	UMBRADV_FAULT_FAIL_REG, /* registrations fail with @error */
+	UMBRADV_FAULT_PARTITION, /* nothing passes to or from @peer_pid or @peer_gid */
+	UMBRADV_FAULT_PORT_DOWN,
+	UMBRADV_FAULT_DEVICE_REMOVAL,
+	/* These two happen once, and leave nothing to remove. */
+	UMBRADV_FAULT_QP_ERROR,
+	UMBRADV_FAULT_ADDR_CHANGE,
+};
+
+/* A field that is zero sets no condition. One that the type has no use for must be zero. */
+struct umbradv_fault {
+	uint64_t comp_mask; /* must be 0 */
+	uint32_t type; /* enum umbradv_fault_type */
+
+	/* What it matches. */
+	pid_t pid;
+	const char *name; /* of the program */
+	uint64_t opcodes; /* 1 << IBV_WR_* for each */
+	uint32_t qp_num;
+
+	/* Which matches it hits. They count from 1. */
+	uint32_t chance_ppm; /* in parts per million */
+	uint64_t seed;
+	uint64_t nth; /* only this one, or with @every the first */
+	uint64_t every;
+	uint64_t count; /* at most so many */
+
+	/* When it starts, and how long it lasts. */
+	uint64_t after_us;
+	uint64_t duration_us;
+
+	/* What it does. */
+	uint64_t delay_us;
+	uint64_t jitter_us;
+	uint32_t status; /* enum ibv_wc_status */
+	int error; /* an errno; ENOMEM by default */
+	uint32_t ifindex; /* whose address changes */
+	pid_t peer_pid;
+	union ibv_gid peer_gid;
+};
+
+enum umbradv_fault_flags {
+	UMBRADV_FAULT_IS_ACTIVE = 1 << 0, /* it has started */
+};
+
+struct umbradv_fault_info {
+	uint32_t id;
+	uint32_t type; /* enum umbradv_fault_type */
+	uint64_t flags; /* enum umbradv_fault_flags */
+	uint64_t matched;
+	uint64_t hits;
+};
+
+/*
+ * Injects a fault into the context's fabric, until it is removed or the context is closed. @id may
+ * be NULL. These four return 0 or an errno.
+ */
+int umbradv_add_fault(struct ibv_context *context, const struct umbradv_fault *fault, uint32_t *id);
+int umbradv_remove_fault(struct ibv_context *context, uint32_t id);
+
+/* Removes all the fabric's faults, whoever has added them. */
+int umbradv_clear_faults(struct ibv_context *context);
+
+/* Describes up to *@count of the fabric's faults, oldest first, and sets *@count to their number. */
+int umbradv_list_faults(struct ibv_context *context, struct umbradv_fault_info *list,
+			uint32_t *count);
 
 #ifdef __cplusplus
 }

@@ -68,7 +68,7 @@ static void deliver(struct cm_msg msg)
 static struct cm_link *request(enum cm_kind kind)
 {
 	memset(&seen, 0, sizeof(seen));
-	return expect_created(link_request(&seen, &path, &(struct cm_msg){ .kind = kind }));
+	return expect_created(link_request(&seen, 0, &path, &(struct cm_msg){ .kind = kind }));
 }
 
 static struct cm_link *establish(void)
@@ -256,7 +256,7 @@ static void only_the_latest_rejections_are_remembered(void **state)
 
 int main(void)
 {
-	static const struct link_user user = { requested, received, expired };
+	static const struct link_user user = { requested, received, expired, NULL };
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(unanswered_messages_are_repeated_and_time_out),
 		cmocka_unit_test(repeated_messages_get_the_same_answer_and_no_new_event),

@@ -34,7 +34,7 @@ static struct cm_id *id_on(int ifindex)
 
 static void removal_replaces_earlier_events_and_comes_once(void **state)
 {
-	struct cm_id *ids[] = { id_on(0), id_on(1), id_on(2) };
+	struct cm_id *unbound = id_on(0), *ids[] = { id_on(1), id_on(2) };
 
 	expect_eq(cm_raise_addr_change(2), 1);
 	expect_eq(cm_raise_addr_change(CM_EVERY_INTERFACE), 2);
@@ -48,6 +48,7 @@ static void removal_replaces_earlier_events_and_comes_once(void **state)
 		id_destroy(ids[i]);
 	}
 	expect_eq(event_fetch(channel), NULL);
+	expect_true(unbound->service_id);
 }
 
 int main(void)

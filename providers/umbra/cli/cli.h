@@ -4,6 +4,7 @@
 #define UMBRA_CLI_CLI_H
 
 #include <getopt.h>
+#include <stdbool.h>
 
 #include "device/log.h"
 
@@ -20,7 +21,7 @@ struct command {
 
 extern const struct command run_command, env_command, show_command, pools_command, demo_command,
 	doctor_command;
-extern const struct command add_plugin_command;
+extern const struct command fault_command, add_plugin_command;
 
 /* Prints "umbra: ..." to standard error, with control characters made harmless. Returns @status. */
 int cli_fail(int status, const char *fmt, ...) UMBRA_PRINTF(2, 3);
@@ -36,6 +37,9 @@ char *cli_format(const char *fmt, ...) UMBRA_PRINTF(1, 2) __attribute__((returns
 
 /* Becomes the program @name in Umbra's libexec directory. @argument may be NULL. */
 int cli_exec_part(const char *name, const char *argument);
+
+/* Prints an enum umbra_table of the running fabric. Returns the exit status. */
+int show_table(unsigned int table, bool json);
 
 #define CLI_HELP_OPTION                        \
 	{                                      \

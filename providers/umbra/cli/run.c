@@ -14,6 +14,7 @@
 /* They start in this order, and finish in the opposite one. */
 static const struct run_option *const run_options[] = {
 	&wire_option,
+	&fault_option,
 	NULL,
 };
 

@@ -25,4 +25,6 @@ struct run_option {
 	int (*finish)(int status);
 };
 
+extern const struct run_option fault_option;
+
 #endif

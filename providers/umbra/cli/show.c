@@ -41,6 +41,17 @@ static struct json_object *fetch(enum umbra_table table)
 	return NULL;
 }
 
+int show_table(unsigned int table, bool json)
+{
+	struct json_object *rows = fetch(table);
+
+	if (!rows)
+		return EXIT_FAILURE;
+	(json ? table_print_json : table_print)(rows);
+	json_object_put(rows);
+	return EXIT_SUCCESS;
+}
+
 static int show(int argc, char **argv)
 {
 	int json = 0;
@@ -49,23 +60,17 @@ static int show(int argc, char **argv)
 					  { 0 } };
 	int first = cli_parse(argc, argv, options, true);
 	enum umbra_table table = 0;
-	struct json_object *rows;
 
 	if (first == argc)
 		return cli_misuse("say what to show");
 	if (first + 1 < argc)
 		return cli_misuse("unexpected argument '%s'", argv[first + 1]);
-	while (table < UMBRA_TABLE_COUNT && strcmp(argv[first], table_names[table]) != 0)
+	while (table < UMBRA_TABLE_COUNT &&
+	       (!table_names[table] || strcmp(argv[first], table_names[table]) != 0))
 		table++;
 	if (table == UMBRA_TABLE_COUNT)
 		return cli_misuse("cannot show '%s'", argv[first]);
-
-	rows = fetch(table);
-	if (!rows)
-		return EXIT_FAILURE;
-	(json ? table_print_json : table_print)(rows);
-	json_object_put(rows);
-	return EXIT_SUCCESS;
+	return show_table(table, json);
 }
 
 const struct command show_command = {

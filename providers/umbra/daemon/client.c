@@ -10,6 +10,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "daemon/faults.h"
 #include "daemon/memory.h"
 #include "daemon/queues.h"
 #include "device/maps.h"
@@ -95,6 +96,8 @@ int client_open(struct request *req)
 		return request_refuse(req, EINVAL, "the context is open already");
 	if (req->num_in_fds <= OPEN_FD_TASKS)
 		return request_refuse(req, EMFILE, "the daemon got too few descriptors");
+	if (faults_device_is_removed())
+		return request_refuse(req, ENODEV, "the device has been removed");
 	reply->id = next_id();
 	if (!reply->id)
 		return request_refuse(req, ENOMEM, "the device has its limit of %u open contexts",
@@ -113,6 +116,7 @@ int client_open(struct request *req)
 	client->pid = cmd->pid;
 	client->file = cmd->file;
 	client->adopted = cmd->adopted;
+	client->fault_scope = cmd->fault_scope;
 	memcpy(client->name, cmd->name, sizeof(cmd->name));
 	client->async = async;
 	client->memory_fd = keep_fd(req, OPEN_FD_MEMORY);
@@ -126,6 +130,7 @@ int client_open(struct request *req)
 	for (unsigned int i = 0; i < SHM_TABLES; i++)
 		TAILQ_INIT(&client->objects[i]);
 	publish(client, cmd);
+	faults_client_opened(client);
 
 	req->conn->data = client;
 	req->out_fds[req->num_out_fds++] = heap_segment_fd(0);
@@ -184,6 +189,7 @@ void client_close(struct client *client)
 	shm_client(device_node->fabric, client->id)->id = 0;
 	slots[client->id % SHM_CLIENT_SLOTS].client = NULL;
 	TAILQ_REMOVE(&clients, client, link);
+	faults_client_closed(client);
 	free_lanes(client);
 	peer_close_dead(device_node);
 	reclaim_poll();

@@ -12,6 +12,7 @@ struct client {
 	uint32_t pid; /* in its own namespace */
 	uint64_t file; /* shared with the contexts that were imported from it */
 	char name[17];
+	uint32_t fault_scope;
 	int memory_fd;
 	int tasks_fd;
 	bool tasks_match;
@@ -32,6 +33,12 @@ extern struct client client_none;
 void client_init(void);
 
 struct client *client_find(uint32_t id);
+
+/* As the daemon sees it, if it can. */
+static inline pid_t client_pid(const struct client *client)
+{
+	return client->conn->pid ? client->conn->pid : (pid_t)client->pid;
+}
 
 int client_open(struct request *req);
 

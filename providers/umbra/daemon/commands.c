@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "daemon/client.h"
+#include "daemon/faults.h"
 #include "daemon/memory.h"
 #include "daemon/queues.h"
 #include "daemon/xrc.h"
@@ -188,6 +189,10 @@ static const struct conn_op ops[CMD_COUNT] = {
 	[CMD_MULTICAST] = { .handle = multicast_change, .in_len = sizeof(struct cmd_multicast) },
 	[CMD_CREATE_QP] = { qp_create, sizeof(struct cmd_create_qp),
 			    .out_len = sizeof(struct cmd_id) },
+	[CMD_FAULT_ADD] = { faults_add, sizeof(struct fault_spec),
+			    .out_len = sizeof(struct fault_id) },
+	[CMD_FAULT_REMOVE] = { .handle = faults_remove, .in_len = sizeof(struct fault_choice) },
+	[CMD_FAULT_LIST] = { .handle = faults_list, .out_len = sizeof(struct fault_list) },
 	[CMD_DESTROY] = { destroy, sizeof(struct cmd_object),
 			  .out_len = sizeof(struct cmd_destroyed) },
 };

@@ -28,9 +28,12 @@ enum {
 
 static uint64_t next_retry(struct shm_qp *shm, uint64_t now)
 {
+	uint64_t held_until = shm->fault_held_until;
 	uint64_t start = shm->sq.wait_start;
 	uint64_t pause = start < now ? (now - start) / 4 : 0;
 
+	if (held_until > now)
+		return min_u64(held_until, now + LONGEST_RETRY_NS);
 	pause = min_u64(max_u64(pause, SHORTEST_RETRY_NS), LONGEST_RETRY_NS);
 	return max_u64(min_u64(now + pause, shm->sq.wait_deadline), now + SHORTEST_RETRY_NS / 4);
 }

@@ -32,7 +32,7 @@ void row_append(struct json_object *rows, struct json_object *row)
 
 void row_finish(struct json_object *rows, struct json_object *row, struct client *client)
 {
-	row_put_number(row, "pid", client->conn->pid ? (uint32_t)client->conn->pid : client->pid);
+	row_put_number(row, "pid", client_pid(client));
 	row_put_text(row, "command", client->name);
 	row_append(rows, row);
 }

@@ -59,12 +59,10 @@ static const struct item fixed_files[] = {
 	{ PORT "/lid", "0x0" },
 	{ PORT "/lid_mask_count", "0" },
 	{ PORT "/link_layer", "Ethernet" },
-	{ PORT "/phys_state", "5: LinkUp" },
 	{ PORT "/pkeys/0", TEXT(UMBRA_PKEY) },
 	{ PORT "/rate", "100 Gb/sec (4X EDR)" },
 	{ PORT "/sm_lid", "0x0" },
 	{ PORT "/sm_sl", "0" },
-	{ PORT "/state", "4: ACTIVE" },
 	{ UVERBS "/abi_version", TEXT(UMBRA_PROTOCOL_VERSION) },
 	{ UVERBS "/dev", TEXT(UVERBS_MAJOR) ":" TEXT(UVERBS_MINOR) },
 	{ UVERBS "/ibdev", UMBRA_DEVICE_NAME },
@@ -229,20 +227,35 @@ static int open_root(void)
 	return root < 0 ? report(errno, ".") : 0;
 }
 
+int sysfs_write_port_state(bool up)
+{
+	int err = put_file(PORT "/phys_state", up ? "5: LinkUp" : "3: Disabled");
+
+	return err ? err : put_file(PORT "/state", up ? "4: ACTIVE" : "1: DOWN");
+}
+
+static int write_guid(uint64_t guid)
+{
+	char text[MAX_TEXT];
+	int err;
+
+	guid = htobe64(guid);
+	format_groups(text, &guid, sizeof(guid));
+	err = put_file(DEVICE "/node_guid", text);
+	return err ? err : put_file(DEVICE "/sys_image_guid", text);
+}
+
 int sysfs_create(void)
 {
-	uint64_t guid = htobe64(sysfs_node_guid());
-	char text[MAX_TEXT];
 	int err = open_root();
 
 	for (size_t i = 0; !err && i < ARRAY_SIZE(fixed_files); i++)
 		err = put_file(fixed_files[i].path, fixed_files[i].text);
 
-	format_groups(text, &guid, sizeof(guid));
 	if (!err)
-		err = put_file(DEVICE "/node_guid", text);
+		err = sysfs_write_port_state(true);
 	if (!err)
-		err = put_file(DEVICE "/sys_image_guid", text);
+		err = write_guid(sysfs_node_guid());
 	return err;
 }
 
@@ -253,6 +266,23 @@ int sysfs_publish(void)
 	for (size_t i = 0; !err && i < ARRAY_SIZE(links); i++)
 		err = put_link(links[i].path, links[i].text);
 	return err;
+}
+
+void sysfs_withdraw(void)
+{
+	remove_file("class/infiniband_verbs/" UVERBS_NAME);
+	remove_file("class/infiniband/" UMBRA_DEVICE_NAME);
+}
+
+int sysfs_publish_another(uint64_t guid)
+{
+	struct timespec times[2] = { { .tv_nsec = UTIME_OMIT } };
+	int err = write_guid(guid);
+
+	/* The mtime that writing has left may be the old one, on the file system's coarse clock. */
+	clock_gettime(CLOCK_REALTIME, &times[1]);
+	utimensat(root, DEVICE, times, 0);
+	return err ? err : sysfs_publish();
 }
 
 /* A NULL @value removes the file. */

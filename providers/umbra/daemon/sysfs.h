@@ -8,6 +8,7 @@
 
 #include <net/if.h>
 #include <netinet/in.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 /* An empty entry is all zeroes. */
@@ -29,6 +30,12 @@ uint64_t sysfs_node_guid(void);
 int sysfs_create(void);
 int sysfs_write_gid(unsigned int index, const struct gid_entry *entry);
 int sysfs_publish(void);
+
+/* Hide the device, and show what libibverbs takes for a new one. */
+void sysfs_withdraw(void);
+int sysfs_publish_another(uint64_t guid);
+
+int sysfs_write_port_state(bool up);
 
 /* Returns the GID that the tree has at @index, or zeroes. */
 struct in6_addr sysfs_read_gid(unsigned int index);

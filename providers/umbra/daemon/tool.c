@@ -12,6 +12,7 @@
 #include "daemon/conn.h"
 #include "daemon/counters.h"
 #include "daemon/device.h"
+#include "daemon/faults.h"
 #include "daemon/life.h"
 #include "daemon/pools.h"
 #include "daemon/roce/wire.h"
@@ -21,7 +22,8 @@ static void (*const tables[UMBRA_TABLE_COUNT])(struct json_object *rows) = {
 	[UMBRA_TABLE_QP] = device_show_qps, [UMBRA_TABLE_CQ] = device_show_cqs,
 	[UMBRA_TABLE_MR] = device_show_mrs, [UMBRA_TABLE_CLIENTS] = device_show_clients,
 	[UMBRA_TABLE_POOLS] = pools_show,   [UMBRA_TABLE_CM] = cm_show,
-	[UMBRA_TABLE_PORT] = counters_show, [UMBRA_TABLE_WIRE] = wire_show,
+	[UMBRA_TABLE_PORT] = counters_show, [UMBRA_TABLE_FAULTS] = faults_show,
+	[UMBRA_TABLE_WIRE] = wire_show,
 };
 
 static int handle_follow(struct request *req)
@@ -92,6 +94,12 @@ static const struct conn_op tool_ops[] = {
 				.in_len = sizeof(struct umbra_tool_follow) },
 	[UMBRA_TOOL_SHOW] = { .handle = handle_show, .in_len = sizeof(struct umbra_tool_show) },
 	[UMBRA_TOOL_AGING] = { .handle = handle_aging, .in_len = sizeof(struct umbra_tool_aging) },
+	[UMBRA_TOOL_FAULT_ADD] = { faults_add, sizeof(struct fault_spec),
+				   .out_len = sizeof(struct fault_id) },
+	[UMBRA_TOOL_FAULT_REMOVE] = { .handle = faults_remove,
+				      .in_len = sizeof(struct fault_choice) },
+	[UMBRA_TOOL_FAULT_SCOPE] = { faults_open_scope, sizeof(struct fault_id),
+				     .out_len = sizeof(struct fault_id) },
 	[UMBRA_TOOL_PIN] = { .handle = handle_pin, .in_len = sizeof(struct umbra_tool_pin) },
 	[UMBRA_TOOL_WIRE] = { .handle = wire_open, .in_len = sizeof(struct umbra_tool_wire) },
 };

@@ -30,6 +30,9 @@ enum umbra_command {
 	CMD_MULTICAST, /* cmd_multicast */
 	/* cmd_object, with the async and the channel descriptor to purge -> cmd_destroyed */
 	CMD_DESTROY,
+	CMD_FAULT_ADD, /* fault_spec -> fault_id */
+	CMD_FAULT_REMOVE, /* fault_choice */
+	CMD_FAULT_LIST, /* -> fault_list */
 	CMD_COUNT,
 };
 
@@ -55,8 +58,10 @@ struct cmd_open {
 	uint16_t adopted; /* by a forked child, whose objects go with it */
 	uint16_t tasks_match; /* whether /proc shows the numbers that gettid() gives */
 	char name[16];
+	uint32_t fault_scope;
+	uint32_t pad;
 };
-static_assert(sizeof(struct cmd_open) == 56, "open");
+static_assert(sizeof(struct cmd_open) == 64, "open");
 
 enum umbra_notice {
 	NOTICE_CQ_FIRED, /* the CQ owes its channel an event */

@@ -5,6 +5,7 @@
 #include <netinet/ip6.h>
 #include <string.h>
 
+#include "device/fault.h"
 #include "device/gid.h"
 
 #define OWN_QKEY 0x80000000u
@@ -113,7 +114,7 @@ enum outcome datagram_send(struct step *step, struct request_msg *msg, bool *fin
 
 	build_header(msg, gid_load(&fabric->gids[msg->wqe.path.sgid_index % UMBRA_GID_TABLE_LEN]),
 		     dgid);
-	outcome = responder_handle(step, msg);
+	outcome = request_deliver(step, msg);
 	if (multicast && (outcome == STEP_OK || outcome_is_loss(outcome))) {
 		store_relaxed(&msg->from->sq.offset, place + 1);
 		*finished = false;

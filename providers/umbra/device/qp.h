@@ -95,7 +95,11 @@ struct shm_qp {
 	 * sender who was stopped across a reset cannot move the new connection on.
 	 */
 	_Atomic uint64_t responder;
-	uint64_t pad3[7];
+
+	/* For the holder of the send queue, while faults are injected. */
+	_Atomic uint64_t fault_held_until; /* its first request; or zero */
+	_Atomic uint32_t fault_seen; /* the entries before this have their fault word */
+	uint32_t pad3[11];
 
 	struct shm_failure send_failure;
 	struct shm_failure recv_failure;

@@ -6,6 +6,7 @@
 
 #include "device/cq.h"
 #include "device/datagram.h"
+#include "device/fault.h"
 #include "device/rekey.h"
 #include "device/request.h"
 
@@ -180,7 +181,7 @@ static enum outcome transmit(struct step *step, struct request_msg *msg, bool *f
 		return datagram_send(step, msg, finished);
 	}
 
-	outcome = responder_handle(step, msg);
+	outcome = request_deliver(step, msg);
 	if (likely(!outcome) && unlikely(!request_ends(msg))) {
 		store_relaxed(&msg->from->sq.offset, msg->offset + msg->part);
 		named_point(part_moved);
@@ -218,7 +219,10 @@ enum outcome requester_step(struct step *step, struct shm_qp *qp, uint64_t state
 
 	if (!reliable)
 		step->explain = true;
-	outcome = transmit(step, &msg, &finished);
+	if (faults_are_on(step->node))
+		outcome = fault_request(step, qp, load_relaxed(&qp->sq.done));
+	if (likely(!outcome))
+		outcome = transmit(step, &msg, &finished);
 	if (unlikely(outcome == STEP_FAILED || outcome_is_loss(outcome)))
 		qp_release_receive(step->node, qp, msg.from_qpn);
 	if (!reliable && unlikely(outcome_is_loss(outcome))) {

@@ -16,6 +16,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "device/fault_spec.h"
 #include "device/point.h"
 #include "device/pools.h"
 
@@ -176,6 +177,33 @@ enum shm_detour {
 	DETOUR_CAPTURE = 1 << 1,
 };
 
+/* An injected fault. The daemon writes it; whoever meets it counts. */
+struct shm_fault {
+	_Atomic uint32_t id; /* zero while the slot is free; publishes the rest */
+	uint32_t pad0;
+	_Atomic uint64_t matched;
+	_Atomic uint64_t hits;
+	uint64_t pad1[3];
+	struct fault_spec spec;
+};
+static_assert(sizeof(struct shm_fault) == 192, "injected fault");
+
+/* The masks here have a bit for each slot of a fault. */
+struct shm_fault_client {
+	_Atomic uint64_t subject_of;
+	_Atomic uint64_t peer_of; /* partitions */
+	_Atomic uint32_t removed; /* it has lost the device, for good */
+	uint32_t pad;
+};
+static_assert(sizeof(struct shm_fault_client) == 24, "a client's faults");
+
+struct shm_faults {
+	_Atomic uint64_t active[16]; /* by enum fault_type */
+	struct shm_fault rules[MAX_FAULTS];
+	struct shm_fault_client clients[SHM_CLIENT_SLOTS];
+};
+static_assert(sizeof(struct shm_faults) == 110720 && FAULT_TYPES <= 16, "faults");
+
 struct shm_fabric {
 	uint64_t seed;
 	uint64_t node_guid;
@@ -191,8 +219,9 @@ struct shm_fabric {
 	_Atomic uint64_t chunks[SHM_TABLES][SHM_MAX_CHUNKS]; /* refs */
 	struct shm_client clients[SHM_CLIENT_SLOTS];
 	struct shm_lane lanes[SHM_MAX_LANES];
+	struct shm_faults faults;
 };
-static_assert(sizeof(struct shm_fabric) == 2167424 + SHM_TABLES * 32768, "fabric");
+static_assert(sizeof(struct shm_fabric) == 2278144 + SHM_TABLES * 32768, "fabric");
 
 static inline struct shm_client *shm_client(struct shm_fabric *fabric, uint32_t id)
 {

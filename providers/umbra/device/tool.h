@@ -13,6 +13,9 @@ enum umbra_tool_op {
 	UMBRA_TOOL_AGING, /* takes struct umbra_tool_aging */
 	UMBRA_TOOL_PIN, /* takes struct umbra_tool_pin */
 	UMBRA_TOOL_WIRE, /* takes struct umbra_tool_wire */
+	UMBRA_TOOL_FAULT_ADD, /* these three as daemon/faults.h says */
+	UMBRA_TOOL_FAULT_REMOVE,
+	UMBRA_TOOL_FAULT_SCOPE,
 };
 
 enum umbra_table {
@@ -24,6 +27,7 @@ enum umbra_table {
 	UMBRA_TABLE_CM,
 	UMBRA_TABLE_PORT,
 	UMBRA_TABLE_WIRE,
+	UMBRA_TABLE_FAULTS,
 	UMBRA_TABLE_COUNT,
 };
 

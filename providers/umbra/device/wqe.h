@@ -57,7 +57,7 @@ struct send_wqe {
 			uint32_t role; /* enum key_role */
 		} bind;
 	};
-	uint64_t pad;
+	uint64_t fault; /* not the poster's: see fault.c */
 };
 static_assert(sizeof(struct send_wqe) == 48, "send entry");
 

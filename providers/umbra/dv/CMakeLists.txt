@@ -24,3 +24,7 @@ install(FILES man/umbradv_alloc_buf.3 man/umbradv_alloc_mr.3 man/umbradv_is_supp
   man/umbradv_post_reg_mr.3 DESTINATION ${CMAKE_INSTALL_MANDIR}/man3)
 install(FILES man/umbradv_alloc_mr.3 RENAME umbradv_dealloc_mr.3
   DESTINATION ${CMAKE_INSTALL_MANDIR}/man3)
+foreach(name add_fault clear_faults list_faults remove_fault)
+  install(FILES man/umbradv_add_fault.3 RENAME umbradv_${name}.3
+    DESTINATION ${CMAKE_INSTALL_MANDIR}/man3)
+endforeach()

@@ -15,6 +15,12 @@ struct dv_ops {
 	struct umbradv_mr *(*alloc_mr)(struct ibv_pd *pd, uint32_t max_entries);
 	int (*dealloc_mr)(struct umbradv_mr *mr);
 	int (*post_reg_mr)(struct ibv_qp *qp, const struct umbradv_reg_wr *wr);
+
+	int (*add_fault)(struct ibv_context *context, const struct umbradv_fault *fault,
+			 uint32_t *id);
+	int (*remove_fault)(struct ibv_context *context, uint32_t id); /* zero for all */
+	int (*list_faults)(struct ibv_context *context, struct umbradv_fault_info *list,
+			   uint32_t *count);
 };
 
 #endif

@@ -11,19 +11,22 @@ bool umbradv_is_supported(struct ibv_device *device)
 	return !strcmp(device->name, UMBRA_DEVICE_NAME);
 }
 
-static const struct dv_ops *ops_of(struct ibv_context *context)
+/* NULL unless the provider has the member at @offset: it may be older than this library. */
+static const struct dv_ops *ops_with(struct ibv_context *context, size_t offset)
 {
 	const struct dv_ops *const *start;
 
 	if (!umbradv_is_supported(context->device))
 		return NULL;
 	start = (const void *)((char *)(context + 1) - verbs_get_ctx(context)->sz);
-	return start[-1]->size >= sizeof(struct dv_ops) ? start[-1] : NULL;
+	return start[-1]->size > offset ? start[-1] : NULL;
 }
+
+#define ops_of(context, member) ops_with(context, offsetof(struct dv_ops, member))
 
 struct umbradv_mr *umbradv_alloc_mr(struct ibv_pd *pd, uint32_t max_entries)
 {
-	const struct dv_ops *ops = ops_of(pd->context);
+	const struct dv_ops *ops = ops_of(pd->context, alloc_mr);
 
 	if (ops)
 		return ops->alloc_mr(pd, max_entries);
@@ -33,16 +36,47 @@ struct umbradv_mr *umbradv_alloc_mr(struct ibv_pd *pd, uint32_t max_entries)
 
 int umbradv_dealloc_mr(struct umbradv_mr *mr)
 {
-	const struct dv_ops *ops = ops_of(mr->pd->context);
+	const struct dv_ops *ops = ops_of(mr->pd->context, dealloc_mr);
 
 	return ops ? ops->dealloc_mr(mr) : EOPNOTSUPP;
 }
 
 int umbradv_post_reg_mr(struct ibv_qp *qp, const struct umbradv_reg_wr *wr)
 {
-	const struct dv_ops *ops = ops_of(qp->context);
+	const struct dv_ops *ops = ops_of(qp->context, post_reg_mr);
 
 	return ops ? ops->post_reg_mr(qp, wr) : EOPNOTSUPP;
+}
+
+int umbradv_add_fault(struct ibv_context *context, const struct umbradv_fault *fault, uint32_t *id)
+{
+	const struct dv_ops *ops = ops_of(context, add_fault);
+
+	return ops ? ops->add_fault(context, fault, id) : EOPNOTSUPP;
+}
+
+int umbradv_remove_fault(struct ibv_context *context, uint32_t id)
+{
+	const struct dv_ops *ops = ops_of(context, remove_fault);
+
+	if (!ops)
+		return EOPNOTSUPP;
+	return id ? ops->remove_fault(context, id) : ENOENT;
+}
+
+int umbradv_clear_faults(struct ibv_context *context)
+{
+	const struct dv_ops *ops = ops_of(context, remove_fault);
+
+	return ops ? ops->remove_fault(context, 0) : EOPNOTSUPP;
+}
+
+int umbradv_list_faults(struct ibv_context *context, struct umbradv_fault_info *list,
+			uint32_t *count)
+{
+	const struct dv_ops *ops = ops_of(context, list_faults);
+
+	return ops ? ops->list_faults(context, list, count) : EOPNOTSUPP;
 }
 
 void *umbradv_alloc_buf(size_t length)

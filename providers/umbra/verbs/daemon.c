@@ -11,6 +11,7 @@
 #include "device/lane.h"
 #include "device/memory.h"
 #include "verbs/context.h"
+#include "verbs/fault.h"
 #include "verbs/memcheck.h"
 
 struct context_node {
@@ -28,6 +29,9 @@ int umbra_command(struct umbra_context *ctx, const char *verb, struct umbra_call
 	int err;
 
 	if (verb && umbra_adopt(ctx))
+		return errno;
+	/* A QP cannot be destroyed until it has left its groups. */
+	if (verb && call->op != CMD_MULTICAST && umbra_check_present(ctx, verb))
 		return errno;
 	if (umbra_is_inherited(ctx->node_forks))
 		return EPERM;
@@ -217,6 +221,7 @@ static int introduce(struct umbra_context *ctx, struct umbra_call *call, int *fa
 		.pid = ctx->node->pid,
 		.adopted = !!ctx->parent,
 		.tasks_match = proc_shows_our_numbers(),
+		.fault_scope = fault_scope_of_process(),
 	};
 	struct cmd_id reply = { 0 };
 	int fds[OPEN_FDS];

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "verbs/fault.h"
 #include "verbs/mr.h"
 #include "verbs/post.h"
 #include "verbs/verbs.h"
@@ -122,4 +123,7 @@ const struct dv_ops umbra_dv_ops = {
 	.alloc_mr = alloc_mr,
 	.dealloc_mr = dealloc_mr,
 	.post_reg_mr = post_reg_mr,
+	.add_fault = umbra_add_fault,
+	.remove_fault = umbra_remove_fault,
+	.list_faults = umbra_list_faults,
 };

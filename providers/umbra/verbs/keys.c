@@ -7,6 +7,7 @@
 
 #include "device/lane.h"
 #include "verbs/cq.h"
+#include "verbs/fault.h"
 
 #define KEY_BATCH 16
 
@@ -180,8 +181,10 @@ static int pop(struct umbra_context *ctx, struct umbra_key *key)
 int umbra_key_get(struct umbra_context *ctx, const char *verb, uint32_t pool,
 		  _Atomic uint32_t *count, uint32_t limit, struct umbra_key *key)
 {
-	int err;
+	int err = umbra_check_registration(ctx, verb);
 
+	if (err)
+		return err;
 	umbra_keys_tend(ctx);
 	key->forks = umbra_forks;
 	key->pool = pool;

@@ -7,6 +7,7 @@
 
 #include "device/names.h"
 #include "device/wqe.h"
+#include "verbs/fault.h"
 #include "verbs/memcheck.h"
 #include "verbs/range.h"
 #include "verbs/verbs.h"
@@ -241,6 +242,8 @@ int umbra_rereg_mr(struct abi_mr *abi_mr, int flags, struct ibv_pd *ibpd, void *
 	if (!err && moves)
 		err = umbra_key_get(ctx, "ibv_rereg_mr", POOL_MR, &ctx->num_mrs, UMBRA_MAX_MR + 1,
 				    &key);
+	else if (!err)
+		err = umbra_check_registration(ctx, "ibv_rereg_mr");
 	if (err) {
 		umbra_file_put(ctx, new.file);
 		errno = err;

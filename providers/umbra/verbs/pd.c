@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "verbs/fault.h"
 #include "verbs/verbs.h"
 
 #define PARENT_ATTRS \
@@ -31,7 +32,8 @@ int umbra_check_pd(const char *verb, struct ibv_context *context, struct ibv_pd 
 		return umbra_refuse(EINVAL, "%s: the PD %s", verb,
 				    ibpd ? "belongs to another context" : "is NULL");
 	pd = to_umbra_pd(ibpd);
-	if (umbra_adopt(to_umbra_context(context)))
+	if (umbra_adopt(to_umbra_context(context)) ||
+	    umbra_check_present(to_umbra_context(context), verb))
 		return errno;
 	if (shm_id_of(pd->shm->ident) != pd->id)
 		return umbra_refuse(EINVAL, "%s: PD %#x has been freed through another context",

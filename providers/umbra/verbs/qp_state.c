@@ -7,6 +7,7 @@
 #include "device/lane.h"
 #include "device/names.h"
 #include "verbs/ah.h"
+#include "verbs/fault.h"
 #include "verbs/qp.h"
 #include "verbs/verbs.h"
 
@@ -171,6 +172,8 @@ static int check_call(struct umbra_qp *qp, const char *verb)
 {
 	if (umbra_is_inherited(qp->forks))
 		return umbra_refuse_inherited(verb);
+	if (umbra_check_present(qp->ctx, verb))
+		return errno;
 	return umbra_check_handle(verb, "QP", to_ibv_qp(qp)->handle, qp->qpn, EINVAL);
 }
 

@@ -5,8 +5,10 @@
 #include <string.h>
 
 #include "verbs/context.h"
+#include "verbs/fault.h"
 #include "verbs/verbs.h"
 
+#define PHYS_STATE_DISABLED 3
 #define PHYS_STATE_LINK_UP 5
 
 #define ODP_DATAGRAM (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV)
@@ -74,6 +76,8 @@ int umbra_query_device_ex(struct ibv_context *context,
 		.phys_port_cnt_ex = 1,
 	};
 
+	if (umbra_check_present(to_umbra_context(context), "ibv_query_device"))
+		return errno;
 	if (input && input->comp_mask)
 		return umbra_refuse(EINVAL, "ibv_query_device_ex: comp_mask %#x is unknown",
 				    input->comp_mask);
@@ -85,11 +89,15 @@ int umbra_query_device_ex(struct ibv_context *context,
 
 int umbra_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr)
 {
+	bool down = port_is_down(to_umbra_context(context)->node->fabric);
+
+	if (umbra_check_present(to_umbra_context(context), "ibv_query_port"))
+		return errno;
 	if (port != UMBRA_PORT)
 		return umbra_refuse(EINVAL, "ibv_query_port: there is no port %u, only port %u",
 				    port, UMBRA_PORT);
 	*attr = (struct ibv_port_attr){
-		.state = IBV_PORT_ACTIVE,
+		.state = down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
 		.max_mtu = IBV_MTU_4096,
 		.active_mtu = shm_active_mtu(to_umbra_context(context)->node->fabric),
 		.gid_tbl_len = UMBRA_GID_TABLE_LEN,
@@ -99,7 +107,7 @@ int umbra_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_
 		.max_vl_num = 1,
 		.active_width = UMBRA_PORT_WIDTH,
 		.active_speed = UMBRA_PORT_SPEED,
-		.phys_state = PHYS_STATE_LINK_UP,
+		.phys_state = down ? PHYS_STATE_DISABLED : PHYS_STATE_LINK_UP,
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
 		.flags = IBV_QPF_GRH_REQUIRED,
 	};

@@ -5,6 +5,7 @@
 #include <errno.h>
 
 #include "device/lane.h"
+#include "verbs/fault.h"
 #include "verbs/verbs.h"
 #include "verbs/xrcd.h"
 
@@ -150,6 +151,8 @@ static int check_call(struct umbra_srq *srq, const char *verb)
 {
 	if (umbra_is_inherited(srq->forks))
 		return umbra_refuse_inherited(verb);
+	if (umbra_check_present(srq->ctx, verb))
+		return errno;
 	return umbra_check_handle(verb, "SRQ", srq->ibv.handle, srq->view.id, EINVAL);
 }
 

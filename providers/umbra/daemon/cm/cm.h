@@ -17,8 +17,9 @@ void cm_show(struct json_object *rows);
 unsigned int cm_raise_addr_change(int ifindex);
 
 /*
- * Raises DEVICE_REMOVAL on every id, and returns their number. Each loses its port and its
- * connection, and can then only be destroyed.
+ * Raises DEVICE_REMOVAL on the ids that are bound to the device, and returns their number. Each
+ * loses its port and its connection, and can then only be destroyed. As in Linux, a listener on
+ * the wildcard address is not among them.
  */
 unsigned int cm_raise_device_removal(void);
 

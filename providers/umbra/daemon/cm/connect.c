@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 
 #include "daemon/cm/command.h"
+#include "daemon/faults.h"
 #include "daemon/netdev.h"
 #include "device/util.h"
 
@@ -110,7 +111,7 @@ int cm_connect(struct command *cmd)
 	if (err)
 		return err;
 	write_header(id, &msg);
-	id->link = link_request(id, &id->path, &msg);
+	id->link = link_request(id, id->channel->pid, &id->path, &msg);
 	if (!id->link)
 		return command_refuse(cmd, errno, "the daemon cannot make a connection");
 	id->state = ID_CONNECT;
@@ -261,6 +262,7 @@ static void spawn(struct cm_id *listener, struct cm_link *link, const struct cm_
 	id->link = link;
 	id->state = ID_CONNECT;
 	link->owner = id;
+	link->pid = listener->channel->pid;
 }
 
 /* Another host may name only the addresses of its packet: not loopback, nor a third party. */
@@ -282,6 +284,8 @@ static void requested(struct cm_link *link, const struct cm_msg *msg)
 	struct in6_addr ip = listener && header_len(listener) ? addr_ip(&ours) : link->path.sgid;
 	struct netdev_address local;
 
+	if (listener && link_is_cut(link, listener->channel->pid))
+		return;
 	if (!listener)
 		link_hold(link, msg, port_wait_deadline(msg->service_id));
 	else if (!netdev_find(&ip, &local))
@@ -335,4 +339,10 @@ static void expired(struct cm_link *link, enum link_state state)
 		event_raise(id, CM_EVENT_TIMEWAIT_EXIT, 0);
 }
 
-const struct link_user id_link_user = { requested, received, expired };
+static bool is_cut(const struct cm_path *path, pid_t ours, pid_t theirs)
+{
+	return faults_cut((struct fault_end){ ours, &path->sgid },
+			  (struct fault_end){ theirs, &path->dgid });
+}
+
+const struct link_user id_link_user = { requested, received, expired, is_cut };

@@ -115,7 +115,7 @@ unsigned int cm_raise_device_removal(void)
 	unsigned int count = 0;
 
 	for (struct cm_id *id = id_next(NULL); id; id = id_next(id)) {
-		if (id->state == ID_REMOVED)
+		if (!id->ifindex)
 			continue;
 		event_purge(id, NULL);
 		leave_network(id);

@@ -89,12 +89,29 @@ static void enter(struct cm_link *link, enum link_state state)
 	}
 }
 
+static bool is_cut(const struct cm_path *path, pid_t ours, uint32_t their_id)
+{
+	struct cm_link key, *theirs;
+
+	if (!user->is_cut)
+		return false;
+	key.id = their_id;
+	theirs = path->transport->remote ? NULL : RB_FIND(id_tree, &links, &key);
+	return user->is_cut(path, ours, theirs ? theirs->pid : 0);
+}
+
+bool link_is_cut(const struct cm_link *link, pid_t pid)
+{
+	return is_cut(&link->path, pid, link->peer_id);
+}
+
 static void transmit(const struct cm_link *link, struct cm_msg *msg)
 {
 	msg->transaction = link->transaction;
 	msg->sender_id = link->id;
 	msg->receiver_id = link->peer_id;
-	link->path.transport->send(&link->path, msg);
+	if (!link_is_cut(link, link->pid))
+		link->path.transport->send(&link->path, msg);
 }
 
 static int advance(struct cm_link *link, enum cm_kind kind, struct cm_msg *msg,
@@ -188,13 +205,14 @@ static void begin_transaction(struct cm_link *link, enum cm_kind kind)
 	link->transaction = (uint64_t)kind << 32 | link->id;
 }
 
-struct cm_link *link_request(void *owner, const struct cm_path *path, struct cm_msg *msg)
+struct cm_link *link_request(void *owner, pid_t pid, const struct cm_path *path, struct cm_msg *msg)
 {
 	struct cm_link *link = link_create(path);
 
 	if (!link)
 		return NULL;
 	link->owner = owner;
+	link->pid = pid;
 	make_offer(link, msg);
 	begin_transaction(link, msg->kind);
 	advance(link, msg->kind, msg, msg->kind == CM_REQ ? LINK_REQ_SENT : LINK_SIDR_SENT);
@@ -436,6 +454,8 @@ void cm_receive(const struct cm_path *path, const struct cm_msg *msg)
 	struct cm_link *link = find_link(path, msg);
 	bool crossed;
 
+	if (is_cut(path, link ? link->pid : 0, msg->sender_id))
+		return;
 	if (!link) {
 		if (is_request(msg))
 			receive_request(path, msg);

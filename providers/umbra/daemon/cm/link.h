@@ -4,6 +4,7 @@
 #define UMBRA_DAEMON_CM_LINK_H
 
 #include <bsd/sys/queue.h>
+#include <sys/types.h>
 
 #include "daemon/cm/transport.h"
 #include "daemon/loop.h"
@@ -33,6 +34,7 @@ struct cm_link {
 	TAILQ_ENTRY(cm_link) in_queue;
 	struct link_queue *queue; /* of the held or the released links */
 	void *owner; /* NULL once released */
+	pid_t pid; /* of the process that has, or had, the owner */
 	enum link_state state;
 	bool passive;
 	bool acknowledged; /* an MRA has answered @last */
@@ -54,12 +56,15 @@ struct link_user {
 	void (*received)(struct cm_link *link, const struct cm_msg *msg);
 	/* The time in @state has run out. */
 	void (*expired)(struct cm_link *link, enum link_state state);
+	/* Optional: whether a message between two processes is lost. A PID is zero if unknown. */
+	bool (*is_cut)(const struct cm_path *path, pid_t ours, pid_t theirs);
 };
 
 void link_init(const struct link_user *user);
 
 /* Sends @msg, a REQ or a SIDR_REQ. Returns NULL and sets errno on failure. */
-struct cm_link *link_request(void *owner, const struct cm_path *path, struct cm_msg *msg);
+struct cm_link *link_request(void *owner, pid_t pid, const struct cm_path *path,
+			     struct cm_msg *msg);
 
 /*
  * Each returns EINVAL in a state that does not allow it. The caller fills in what it has to say in
@@ -82,6 +87,9 @@ int link_establish(struct cm_link *link);
 
 /* Tells the peer, with @reason if this rejects it. @link frees itself. */
 void link_release(struct cm_link *link, uint16_t reason);
+
+/* Whether messages between process @pid and the other end of @link are lost. */
+bool link_is_cut(const struct cm_link *link, pid_t pid);
 
 const char *link_state_name(enum link_state state);
 

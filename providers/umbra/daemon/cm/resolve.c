@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "daemon/cm/command.h"
+#include "daemon/faults.h"
 #include "daemon/netdev.h"
 #include "device/util.h"
 
@@ -55,6 +56,8 @@ static int bind_to(struct command *cmd, const union cm_addr *addr)
 		return command_refuse_state(cmd);
 	if (lacks_scope(addr))
 		return command_refuse(cmd, EINVAL, "%s needs a scope", addr_text(addr).text);
+	if (!addr_is_any(addr) && faults_device_is_removed())
+		return command_refuse(cmd, ENODEV, "the device has been removed");
 	if (!addr_is_any(addr) && !netdev_find(&ip, &local))
 		return command_refuse(cmd, EADDRNOTAVAIL, "%s is not an address of this host",
 				      addr_text(addr).text);
@@ -120,6 +123,10 @@ static int find_route(struct cm_id *id)
 	struct netdev_address local;
 	int err = ENOENT;
 
+	if (faults_device_is_removed())
+		return ENODEV;
+	if (faults_port_is_down())
+		return ENETUNREACH;
 	/* The wildcard means this host. */
 	if (addr_is_any(&id->dst)) {
 		dst = id->dst.family == AF_INET6 ? in6addr_loopback : netdev_first_gid();

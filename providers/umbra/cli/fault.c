@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: MIT
+/* `umbra fault`, and the option of `umbra run` that takes the same rules. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "cli/ask.h"
+#include "cli/cli.h"
+#include "cli/run.h"
+#include "device/fault_spec.h"
+#include "device/tool.h"
+#include "device/util.h"
+
+static bool ask_running(struct umbra_call *call)
+{
+	enum answer answer = ask_daemon(call);
+
+	if (answer == ANSWER_NO_DAEMON)
+		cli_fail(EXIT_FAILURE,
+			 "no fabric is running; start one with: eval \"$(umbra env)\", "
+			 "or give the rule to `umbra run --fault`");
+	return answer == ANSWER_GIVEN;
+}
+
+static bool add(const struct fault_spec *spec, struct fault_id *reply)
+{
+	return ask_running(&(struct umbra_call){ .op = UMBRA_TOOL_FAULT_ADD,
+						 .in = spec,
+						 .in_len = sizeof(*spec),
+						 .out = reply,
+						 .out_len = sizeof(*reply) });
+}
+
+static int inject(char *const *words, bool json)
+{
+	struct fault_spec spec;
+	struct fault_id reply;
+	struct fault_text why;
+
+	if (!fault_parse(words, &spec, &why))
+		return cli_misuse("%s", why.text);
+	if (!add(&spec, &reply))
+		return EXIT_FAILURE;
+	if (json && reply.id)
+		printf("{ \"id\": %u }\n", reply.id);
+	else if (json)
+		printf("{ \"hits\": %u }\n", reply.count);
+	else if (reply.id)
+		printf("%u\n", reply.id);
+	return EXIT_SUCCESS;
+}
+
+/* A fabric that is not running has no faults. */
+static int take_back(struct fault_choice choice)
+{
+	struct umbra_call call = { .op = UMBRA_TOOL_FAULT_REMOVE,
+				   .in = &choice,
+				   .in_len = sizeof(choice) };
+	enum answer answer = ask_daemon(&call);
+
+	if (answer == ANSWER_NO_DAEMON && choice.id)
+		return cli_fail(EXIT_FAILURE, "there is no fault %u: no fabric is running",
+				choice.id);
+	return answer == ANSWER_FAILED ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static int clear(char *const *ids)
+{
+	int status = EXIT_SUCCESS;
+	uint64_t id;
+
+	if (!*ids)
+		return take_back((struct fault_choice){ 0 });
+	for (char *const *each = ids; *each; each++)
+		if (!fault_parse_number(*each, 1, UINT32_MAX, &id))
+			return cli_misuse("clear needs ids from `umbra fault list`, not '%s'",
+					  *each);
+	for (; *ids; ids++) {
+		fault_parse_number(*ids, 1, UINT32_MAX, &id);
+		status |= take_back((struct fault_choice){ .id = id });
+	}
+	return status;
+}
+
+static int refuse_extra(const char *word)
+{
+	return cli_misuse("unexpected argument '%s'", word);
+}
+
+static int fault(int argc, char **argv)
+{
+	static const struct {
+		const char *noun, *harm, *cure;
+		enum fault_type type;
+	} outages[] = { { "port", "down", "up", FAULT_PORT_DOWN },
+			{ "device", "remove", "add", FAULT_DEVICE_REMOVAL } };
+	int json = 0;
+	const struct option options[] = { { "json", no_argument, &json, 1 },
+					  CLI_HELP_OPTION,
+					  { 0 } };
+	char **words = argv + cli_parse(argc, argv, options, true);
+
+	if (!words[0])
+		return cli_misuse("say what is to go wrong");
+	if (!strcmp(words[0], "list"))
+		return words[1] ? refuse_extra(words[1]) : show_table(UMBRA_TABLE_FAULTS, json);
+	if (!strcmp(words[0], "clear"))
+		return clear(words + 1);
+
+	for (size_t i = 0; i < ARRAY_SIZE(outages); i++) {
+		if (strcmp(words[0], outages[i].noun) != 0)
+			continue;
+		if (words[1] && !strcmp(words[1], outages[i].cure))
+			return words[2] ?
+				       refuse_extra(words[2]) :
+				       take_back((struct fault_choice){ .type = outages[i].type });
+		if (!words[1] || strcmp(words[1], outages[i].harm) != 0)
+			return cli_misuse("%s takes '%s' or '%s'", words[0], outages[i].harm,
+					  outages[i].cure);
+	}
+	return inject(words, json);
+}
+
+const struct command fault_command = {
+	.name = "fault",
+	.arguments = "RULE | list | clear [ID...] [--json]",
+	.summary = "Make the running fabric fail",
+	.details = "\n"
+		   "Rules:\n"
+		   "  fail STATUS             Requests fail with STATUS, such as RETRY_EXC_ERR\n"
+		   "  delay TIME              Requests are held back; also jitter TIME\n"
+		   "  drop                    UD and UC messages are lost\n"
+		   "  drop-packets            Packets to and from other hosts are lost\n"
+		   "  fail-reg                Registrations fail; also errno NAME (ENOMEM)\n"
+		   "  partition PEER [PID]    Nothing passes to or from PEER, a PID or an address\n"
+		   "  port down|up            The link goes down, or comes back\n"
+		   "  device remove|add       The device is unplugged, or comes back\n"
+		   "  qp-error                QPs go to error now\n"
+		   "  addr-change             Bound ids get ADDR_CHANGE now; also dev INTERFACE\n"
+		   "\n"
+		   "What a rule matches (by default, everything):\n"
+		   "  pid PID, name PROGRAM, qp QPN, op OPCODE[,OPCODE...]\n"
+		   "Which matches it hits (by default, all):\n"
+		   "  nth N, every N, chance PERCENT%, seed N, count N\n"
+		   "When it holds (by default, from now until it is cleared):\n"
+		   "  after TIME, for TIME    A TIME ends in us, ms or s\n"
+		   "\n"
+		   "A rule that lasts prints its ID. For example:\n"
+		   "  umbra fault fail REM_ACCESS_ERR name client op RDMA_READ nth 3\n"
+		   "  umbra fault port down after 1s for 200ms\n"
+		   "  umbra run --fault 'drop chance 5% seed 7' ./my-test\n",
+	.run = fault,
+};
+
+static struct fault_spec run_rules[MAX_FAULTS];
+static unsigned int num_run_rules;
+
+static int take_rule(const char *rule)
+{
+	char **words = cli_must(calloc(strlen(rule) + 1, sizeof(*words)));
+	char *copy = cli_format("%s", rule), *rest = copy;
+	struct fault_spec spec;
+	struct fault_text why;
+	size_t count = 0;
+	bool good;
+
+	while ((words[count] = strtok_r(rest, " \t\n", &rest)))
+		count++;
+	good = fault_parse(words, &spec, &why);
+	free(words);
+	free(copy);
+
+	if (!good)
+		return cli_misuse("--fault: %s", why.text);
+	if (fault_is_event(spec.type) && !spec.after_us && !spec.pid && !spec.qpn)
+		return cli_misuse("--fault: '%s' would be over before the command starts; add "
+				  "'after TIME'",
+				  rule);
+	if (num_run_rules == MAX_FAULTS)
+		return cli_misuse("--fault: a fabric holds up to %u rules", MAX_FAULTS);
+	run_rules[num_run_rules++] = spec;
+	return 0;
+}
+
+static bool open_scope(struct fault_id *scope)
+{
+	struct fault_id outer = { .id = fault_scope_of_process() };
+	int pidfd = (int)syscall(SYS_pidfd_open, getpid(), 0);
+	bool opened;
+
+	if (pidfd < 0) {
+		cli_fail(EXIT_FAILURE, "--fault: pidfd_open: %s", strerror(errno));
+		return false;
+	}
+	opened = ask_running(&(struct umbra_call){ .op = UMBRA_TOOL_FAULT_SCOPE,
+						   .in = &outer,
+						   .in_len = sizeof(outer),
+						   .in_fds = &pidfd,
+						   .num_in_fds = 1,
+						   .out = scope,
+						   .out_len = sizeof(*scope) });
+	close(pidfd);
+	return opened;
+}
+
+static int add_rules(void)
+{
+	struct fault_id scope, reply;
+	char text[16];
+
+	if (!open_scope(&scope))
+		return EXIT_NO_FABRIC;
+	snprintf(text, sizeof(text), "%u", scope.id);
+	if (setenv(FAULT_SCOPE_VARIABLE, text, 1))
+		cli_must(NULL);
+	for (unsigned int i = 0; i < num_run_rules; i++) {
+		run_rules[i].scope = scope.id;
+		if (!add(&run_rules[i], &reply))
+			return EXIT_NO_FABRIC;
+	}
+	return 0;
+}
+
+const struct run_option fault_option = {
+	.name = "fault",
+	.argument = "RULE",
+	.summary = "Apply a rule of `umbra fault` to the command; repeatable",
+	.take = take_rule,
+	.start = add_rules,
+};
