@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 foreach(topic atomic channel cq cq_ex device direct dm drain error fast_mr flush handle lifetime
-    limits log mr post qp_state region retry revoke srq syscall threads transfer ud unreliable
+    limits log mr post qp_state region retry revoke srq stream syscall threads transfer ud unreliable
     window wr xrc)
   set(labels)
   if(topic STREQUAL threads)

@@ -29,6 +29,8 @@ void notice_handle(enum umbra_notice kind, uint32_t id, uint32_t arg)
 		cq_deliver_events(cq);
 	else if (kind == NOTICE_CQ_OVERFLOW && cq)
 		cq_report_overflow(cq);
+	else if (kind == NOTICE_CQ_WANTS_BULK && cq)
+		cq_give_bulk(cq);
 	else if (kind == NOTICE_SRQ_LIMIT && srq)
 		srq_deliver_events(srq);
 	else if (kind == NOTICE_QP_EVENT && qp && is_qp_event(arg & UINT8_MAX))

@@ -3,14 +3,22 @@
 #include <stdlib.h>
 
 #include "daemon/queues.h"
+#include "device/bulk.h"
 
 /* A CQ fires once for each arming, so a larger lag means that the count was scribbled on. */
 #define MAX_EVENTS_OWED 4096
+
+/* Bounds the memory that bulk buffers take. Other CQs do without. */
+#define MAX_WITH_BULK 32
+#define BULK_BLOCK 2
+
+static unsigned int num_with_bulk;
 
 static void teardown(struct object *object)
 {
 	struct cq *cq = container_of(object, struct cq, object);
 
+	num_with_bulk -= !!object->blocks[BULK_BLOCK];
 	if (cq->channel)
 		events_put(cq->channel);
 }
@@ -120,4 +128,16 @@ void cq_report_overflow(struct cq *cq)
 	if (!cq->overflowed)
 		object_raise(&cq->object, IBV_EVENT_CQ_ERR);
 	cq->overflowed = true;
+}
+
+void cq_give_bulk(struct cq *cq)
+{
+	struct heap_block **block = &cq->object.blocks[BULK_BLOCK];
+	struct shm_cq *shm = cq->object.shm;
+
+	if (*block || num_with_bulk == MAX_WITH_BULK)
+		return;
+	*block = heap_alloc(sizeof(struct shm_bulk));
+	num_with_bulk += !!*block;
+	shm->bulk = heap_ref(*block);
 }

@@ -11,7 +11,7 @@
 
 struct client;
 
-#define OBJECT_BLOCKS 2
+#define OBJECT_BLOCKS 3
 #define OBJECT_USES 4
 
 struct object {

@@ -34,6 +34,7 @@ int cq_resize(struct request *req);
 /* Writes the events that the CQ owes its channel. */
 void cq_deliver_events(struct cq *cq);
 void cq_report_overflow(struct cq *cq);
+void cq_give_bulk(struct cq *cq);
 
 /* Allocates a work queue's entries in @block, if it has any. */
 bool wq_create(struct shm_wq *wq, struct heap_block **block, uint32_t size, uint32_t stride);

@@ -66,6 +66,7 @@ static_assert(sizeof(struct cmd_open) == 64, "open");
 enum umbra_notice {
 	NOTICE_CQ_FIRED, /* the CQ owes its channel an event */
 	NOTICE_CQ_OVERFLOW,
+	NOTICE_CQ_WANTS_BULK,
 	NOTICE_SRQ_LIMIT,
 	NOTICE_QP_EVENT, /* arg is the QP's epoch << 8 | enum ibv_event_type */
 	NOTICE_QP_WAITING, /* the send queue needs the daemon's timers */

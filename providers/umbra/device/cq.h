@@ -28,7 +28,8 @@ struct shm_cq {
 	_Atomic uint32_t overflowed;
 	_Atomic uint32_t rescan; /* a marker found no room: the reader must look at every QP */
 	_Atomic uint32_t timestamps; /* entries end in the time of their publishing */
-	uint32_t pad[6];
+	_Atomic uint64_t bulk; /* a ref to its buffers for long sends, or zero: see bulk.h */
+	uint32_t pad[4];
 };
 static_assert(sizeof(struct shm_cq) == 64, "completion queue");
 

@@ -38,6 +38,7 @@ enum cqe_place {
 	CQE_INLINE,
 	CQE_STAGED_SMALL,
 	CQE_STAGED_MEDIUM,
+	CQE_BULK, /* the entry's first byte of data says which buffer: see bulk.h */
 	CQE_PLACES,
 };
 
@@ -79,7 +80,8 @@ struct shm_cq_ring {
 	_Atomic uint32_t limit; /* completions that it holds; the other slots are for markers */
 	_Atomic uint32_t staging_off; /* an abandoned slot's producer may write to a buffer */
 	_Atomic uint32_t gaps; /* counts claims that follow a slot which was not ready */
-	uint32_t pad0[13];
+	_Atomic uint32_t bulk_on; /* the reader has mapped the bulk buffers */
+	uint32_t pad0[12];
 	/* The producers'. */
 	_Atomic uint32_t tail; /* a hint: at or before the first free position */
 	_Atomic uint32_t known_head; /* a past value of head, to spare the reader's line */

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "device/bulk.h"
 #include "device/rekey.h"
 #include "device/responder.h"
 
@@ -223,6 +224,28 @@ static bool stage(struct responder *r, const struct sgl *buffers, enum outcome *
 	return true;
 }
 
+/* The same for a long message. On the direct path one copy is faster. */
+static bool stage_in_bulk(struct responder *r, const struct sgl *buffers, enum outcome *outcome)
+{
+	struct cqe cqe = completion_of(r, CQE_BULK);
+	struct node *node = r->step->node;
+	struct bulk_claim buffer;
+	struct cq_claim claim;
+	struct cq_target cq;
+
+	if (buffers->spans[0].file || !cq_open(node, r->cq, &cq) || !cq.ring.shm->bulk_on ||
+	    !can_stage(r, buffers) || !bulk_fill(node, &cq, &r->msg->local, &buffer))
+		return false;
+	if (cq_claim(node, &cq, CQE_INLINE, &claim)) {
+		bulk_cancel(&buffer);
+		return false;
+	}
+	bulk_hand_over(&buffer, slot_pos(claim.word));
+	cqe.data[0] = buffer.index;
+	*outcome = publish(r, &cq, &claim, &cqe, buffers);
+	return true;
+}
+
 enum outcome receive_send(struct responder *r)
 {
 	struct request_msg *msg = r->msg;
@@ -246,6 +269,10 @@ enum outcome receive_send(struct responder *r)
 
 	if (msg->length && cq_ring_place_for(msg->length) != CQE_DELIVERED &&
 	    can_stage(r, &buffers) && stage(r, &buffers, &outcome))
+		return outcome;
+
+	if (bulk_suits(msg->length) && msg->part == msg->length &&
+	    stage_in_bulk(r, &buffers, &outcome))
 		return outcome;
 
 	result = sgl_copy(r->step, &buffers, &msg->local, msg->offset, msg->part, false);

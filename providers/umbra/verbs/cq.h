@@ -2,7 +2,7 @@
 #ifndef UMBRA_VERBS_CQ_H
 #define UMBRA_VERBS_CQ_H
 
-#include "device/cq.h"
+#include "device/bulk.h"
 #include "device/cq_reader.h"
 #include "device/key.h"
 #include "device/wqe.h"
@@ -46,6 +46,8 @@ struct umbra_cq {
 	struct backlog backlog;
 	struct cq_reader reader;
 	struct pace pace;
+	struct shm_bulk *bulk; /* or NULL */
+	uint32_t long_receives; /* that could have used it */
 	struct umbra_qp *recent; /* had the last completion, and has not been purged since */
 	LIST_HEAD(, umbra_wq) queues; /* that complete here */
 	TAILQ_HEAD(, umbra_wq) flushing; /* in error, with requests left to report */
@@ -87,6 +89,9 @@ bool umbra_cq_find_receive(struct umbra_cq *cq, const struct cqe *cqe, struct re
 /* Takes a receive's data from the ring to its buffers. Returns false if they are not valid. */
 bool umbra_cq_deliver(struct umbra_cq *cq, const struct receive *receive, const struct cqe *cqe,
 		      uint32_t cq_pos);
+
+/* A long message has come without the bulk buffers: gets them for the next ones. */
+void umbra_cq_want_bulk(struct umbra_cq *cq);
 
 /* The next completion that is not in the backlog. */
 bool umbra_cq_next(struct umbra_cq *cq, struct ibv_wc *wc, uint64_t *time);

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: MIT
-/* The receiver's half of a small send: from the completion ring to the posted buffers. */
+/* The receiver's half of a staged send: from the completion ring to the posted buffers. */
 #include <string.h>
 
 #include "device/key.h"
 #include "verbs/cq.h"
 #include "verbs/qp.h"
+
+/* Before this many, a program is not taken to be in the habit. */
+#define LONG_RECEIVES_FOR_BULK 8
 
 bool umbra_cq_find_receive(struct umbra_cq *cq, const struct cqe *cqe, struct receive *receive)
 {
@@ -31,7 +34,10 @@ bool umbra_cq_find_receive(struct umbra_cq *cq, const struct cqe *cqe, struct re
 bool umbra_cq_deliver(struct umbra_cq *cq, const struct receive *receive, const struct cqe *cqe,
 		      uint32_t cq_pos)
 {
-	const char *data = cq_ring_buffer(&cq->reader.ring, cq_pos, cqe->place, cqe->byte_len);
+	const char *data =
+		cqe->place == CQE_BULK ?
+			bulk_buffer(cq->bulk, cqe->data[0], cqe->byte_len) :
+			cq_ring_buffer(&cq->reader.ring, cq_pos, cqe->place, cqe->byte_len);
 	const struct wqe_sge *sges = (const struct wqe_sge *)(receive->wqe + 1);
 	uint32_t count = min_u64(load_relaxed(&receive->wqe->count), receive->max_sge);
 	struct key_memo blank = { 0 }, *memo = receive->memo ? receive->memo : &blank;
@@ -56,6 +62,18 @@ bool umbra_cq_deliver(struct umbra_cq *cq, const struct receive *receive, const 
 		left -= use.length;
 	}
 	return !left;
+}
+
+void umbra_cq_want_bulk(struct umbra_cq *cq)
+{
+	struct node *node = cq->ctx->node;
+
+	if (++cq->long_receives == LONG_RECEIVES_FOR_BULK)
+		node->ops->notify(node, NOTICE_CQ_WANTS_BULK, cq->target.id, 0);
+	if (!cq->bulk)
+		cq->bulk = bulk_open(node, &cq->target);
+	if (cq->bulk && !cq->reader.ring.shm->bulk_on)
+		cq->reader.ring.shm->bulk_on = 1;
 }
 
 static bool deliver_early(struct shm_cqe *slot, uint32_t pos, void *arg)
