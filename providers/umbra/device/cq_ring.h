@@ -81,7 +81,8 @@ struct shm_cq_ring {
 	_Atomic uint32_t staging_off; /* an abandoned slot's producer may write to a buffer */
 	_Atomic uint32_t gaps; /* counts claims that follow a slot which was not ready */
 	_Atomic uint32_t bulk_on; /* the reader has mapped the bulk buffers */
-	uint32_t pad0[12];
+	_Atomic uint32_t bulk_wanted; /* by a sender */
+	uint32_t pad0[11];
 	/* The producers'. */
 	_Atomic uint32_t tail; /* a hint: at or before the first free position */
 	_Atomic uint32_t known_head; /* a past value of head, to spare the reader's line */

@@ -233,8 +233,14 @@ static bool stage_in_bulk(struct responder *r, const struct sgl *buffers, enum o
 	struct cq_claim claim;
 	struct cq_target cq;
 
-	if (buffers->spans[0].file || !cq_open(node, r->cq, &cq) || !cq.ring.shm->bulk_on ||
-	    !can_stage(r, buffers) || !bulk_fill(node, &cq, &r->msg->local, &buffer))
+	if (buffers->spans[0].kind != SPAN_FOREIGN || buffers->spans[0].file ||
+	    r->msg->local.spans[0].kind != SPAN_LOCAL || !cq_open(node, r->cq, &cq))
+		return false;
+	if (!cq.ring.shm->bulk_on) {
+		store_relaxed(&cq.ring.shm->bulk_wanted, 1);
+		return false;
+	}
+	if (!can_stage(r, buffers) || !bulk_fill(node, &cq, &r->msg->local, &buffer))
 		return false;
 	if (cq_claim(node, &cq, CQE_INLINE, &claim)) {
 		bulk_cancel(&buffer);

@@ -68,6 +68,8 @@ void umbra_cq_want_bulk(struct umbra_cq *cq)
 {
 	struct node *node = cq->ctx->node;
 
+	if (!load_relaxed(&cq->reader.ring.shm->bulk_wanted))
+		return;
 	if (++cq->long_receives == LONG_RECEIVES_FOR_BULK)
 		node->ops->notify(node, NOTICE_CQ_WANTS_BULK, cq->target.id, 0);
 	if (!cq->bulk)
