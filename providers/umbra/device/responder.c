@@ -134,6 +134,7 @@ static enum outcome find_resources(struct responder *r)
 	uint32_t id = xrc ? r->msg->wqe.srqn : r->qp->srq;
 	struct node *node = r->step->node;
 	struct shm_srq *srq;
+	uint64_t ident = 0;
 
 	r->pd = r->qp->pd;
 	r->cq = r->qp->recv_cq;
@@ -141,13 +142,12 @@ static enum outcome find_resources(struct responder *r)
 	if (likely(!id && !xrc))
 		return STEP_OK;
 
-	srq = node_object(node, SHM_SRQ, id);
+	srq = node_find(node, SHM_SRQ, id, &ident);
 	if (xrc && (!srq || srq->xrcd != r->qp->xrcd))
 		return responder_refuse_for(r, NAK_INVALID, "its XRC domain has no SRQ %#x", id);
-	if (unlikely(!srq_open(node, id, &r->srq)))
+	if (unlikely(!srq || !srq_open(node, id, &r->srq)))
 		return step_wait(r->step, STEP_NO_RESOURCE, "the peer's SRQ cannot be mapped");
-	r->step->guards[GUARD_SRQ] =
-		(struct guard){ &r->srq.shm->ident, (uint64_t)id << SHM_ID_SHIFT };
+	r->step->guards[GUARD_SRQ] = (struct guard){ &r->srq.shm->ident, ident };
 	if (xrc) {
 		r->pd = r->srq.shm->pd;
 		r->cq = r->srq.shm->cq;
