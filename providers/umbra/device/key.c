@@ -97,6 +97,12 @@ static bool locate(struct node *node, const struct key_view *view, struct span *
 	}
 }
 
+/* The daemon, in slot 0, registers no memory: a key that says otherwise is damaged. */
+static bool is_own(const struct node *node, const struct key_view *view)
+{
+	return view->client == node->id && view->client % SHM_CLIENT_SLOTS;
+}
+
 bool key_resolve(struct node *node, const struct key_use *use, struct span *span)
 {
 	struct shm_key *entry;
@@ -116,7 +122,7 @@ bool key_resolve(struct node *node, const struct key_use *use, struct span *span
 		.file = view.file ? view.file + (use->iova - view.iova) : 0,
 		.len = use->length,
 		.client = view.client,
-		.kind = view.client == node->id ? SPAN_LOCAL : SPAN_FOREIGN,
+		.kind = is_own(node, &view) ? SPAN_LOCAL : SPAN_FOREIGN,
 		.backing = view.kind,
 		.key = entry,
 		.state = state | KEY_USED,

@@ -21,7 +21,7 @@ static void seize_send_queue(struct umbra_qp *qp)
 		if (holder == node->id) {
 			holder = 0;
 			sys_backoff(&rounds);
-		} else if (holder && daemon_answers(node)) {
+		} else if (holder == node->fabric->daemon && daemon_answers(node)) {
 			holder = 0; /* that turn is over, but it may have begun another */
 		}
 	}

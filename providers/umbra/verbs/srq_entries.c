@@ -39,6 +39,7 @@ static int post_one(struct umbra_srq *srq, const char *verb, const struct ibv_re
 	srq->shadow[index] = (struct shadow_entry){
 		.wr_id = wr->wr_id,
 		.length = umbra_copy_sges((struct wqe_sge *)(wqe + 1), wr->sg_list, wr->num_sge),
+		.signaled = true,
 	};
 	store_release(&wqe->claim, RECV_POSTED | pos);
 	named_point(srq_entry_posted);
@@ -62,10 +63,17 @@ int umbra_srq_post(struct umbra_srq *srq, const char *verb, struct ibv_recv_wr *
 	return err;
 }
 
+/* Whatever its claim word says, an entry is freed only once for each time that it was posted. */
+static bool is_posted(struct umbra_srq *srq, uint32_t index)
+{
+	return srq->shadow[index].signaled;
+}
+
 bool umbra_srq_is_taken(struct umbra_srq *srq, uint32_t index)
 {
 	return index <= srq->view.wq.mask &&
-	       (srq_entry(&srq->view, index)->claim & RECV_STATE_MASK) == RECV_TAKEN;
+	       (srq_entry(&srq->view, index)->claim & RECV_STATE_MASK) == RECV_TAKEN &&
+	       is_posted(srq, index);
 }
 
 struct shadow_entry umbra_srq_retire(struct umbra_srq *srq, uint32_t index)
@@ -73,6 +81,7 @@ struct shadow_entry umbra_srq_retire(struct umbra_srq *srq, uint32_t index)
 	struct shadow_entry entry = srq->shadow[index];
 	uint64_t freed = load_relaxed(&srq->freed);
 
+	srq->shadow[index].signaled = false;
 	store_release(&srq_entry(&srq->view, index)->claim, RECV_FREE);
 	do
 		srq->shadow[index].wr_id = (uint32_t)freed;
@@ -85,7 +94,7 @@ bool umbra_srq_withdraw(struct umbra_srq *srq, struct shadow_entry *entry)
 {
 	uint32_t index;
 
-	if (!srq_take(&srq->view, RECV_TAKEN, &index))
+	if (!srq_take(&srq->view, RECV_TAKEN, &index) || !is_posted(srq, index))
 		return false;
 	*entry = umbra_srq_retire(srq, index);
 	return true;
@@ -103,7 +112,7 @@ void umbra_srq_clear(struct umbra_srq *srq)
 		while (claim >= RECV_TAKEN &&
 		       !atomic_compare_exchange_weak(word, &claim, RECV_TAKEN))
 			;
-		if (claim >= RECV_TAKEN)
+		if (claim >= RECV_TAKEN && is_posted(srq, index))
 			umbra_srq_retire(srq, index);
 	}
 	for (uint32_t i = 0; i <= srq->view.wq.mask && umbra_srq_withdraw(srq, &entry); i++)
