@@ -72,6 +72,8 @@ static int fetch_segment(struct node *node, uint32_t index)
 		}
 	}
 	pthread_mutex_unlock(&node->lock);
+	if (err == EMFILE || err == ENOMEM)
+		node->shortages++;
 	return err;
 }
 

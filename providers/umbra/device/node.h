@@ -40,6 +40,7 @@ struct node_segment {
 struct node_peer {
 	_Atomic uint64_t state; /* client << 32 | users; zero while there is no descriptor */
 	int fd;
+	uint32_t inode; /* the application may close the descriptor, and reuse its number */
 };
 
 struct node {
@@ -49,6 +50,7 @@ struct node {
 	uint32_t id;
 	uint32_t pid;
 	uint64_t pid_namespace;
+	_Atomic uint32_t shortages; /* segments that it lacked the descriptor or the room to map */
 	atomic_bool vm_denied; /* process_vm_writev() has been refused */
 	_Atomic uint32_t num_lanes;
 	struct node_lane {
@@ -85,7 +87,8 @@ static inline void *node_at(struct node *node, uint64_t ref, uint64_t len)
 	uint64_t size = load_acquire(&segment->size);
 	uint32_t offset = (uint32_t)ref;
 
-	if (unlikely(offset >= size || len > size - offset || ref >> 32 == 0 || offset % 8))
+	if (unlikely(offset >= size || len > size - offset ||
+		     (ref >> 32) - 1 >= SHM_MAX_SEGMENTS - 1 || offset % 8))
 		return node_at_slow(node, ref, len);
 	return segment->base + offset;
 }

@@ -25,6 +25,17 @@ static const struct {
 	[NAK_FATAL] = { IBV_WC_REM_OP_ERR, IBV_WC_WR_FLUSH_ERR, IBV_EVENT_QP_FATAL },
 };
 
+/* An object that was not found may lie in a segment that this process could not map. */
+static bool was_blind(const struct responder *r)
+{
+	return load_relaxed(&r->step->node->shortages) != r->shortages;
+}
+
+static enum outcome wait_for_room(struct responder *r)
+{
+	return step_wait(r->step, STEP_NO_RESOURCE, "the peer's objects cannot be mapped");
+}
+
 enum outcome responder_refuse(struct responder *r, enum nak nak)
 {
 	bool reliable = qp_type_is_reliable(r->qp->type);
@@ -35,6 +46,8 @@ enum outcome responder_refuse(struct responder *r, enum nak nak)
 	/* What was read may be the debris of a reset. */
 	if (!step_still_valid(step))
 		return STEP_AGAIN;
+	if (was_blind(r))
+		return wait_for_room(r);
 
 	memcpy(cause, step->why, sizeof(cause));
 	snprintf(step->why, sizeof(step->why), "%s of %u bytes from QP %#x: %.240s",
@@ -256,11 +269,13 @@ static enum outcome execute(struct responder *r)
 
 enum outcome responder_handle(struct step *step, struct request_msg *msg)
 {
-	struct responder r = { .step = step, .msg = msg };
+	struct responder r = { .step = step,
+			       .msg = msg,
+			       .shortages = load_relaxed(&step->node->shortages) };
 	enum outcome outcome = find_target(&r);
 
 	if (unlikely(outcome))
-		return outcome;
+		return was_blind(&r) ? wait_for_room(&r) : outcome;
 	if (qp_state(r.state) == IBV_QPS_RTR && unlikely(!r.qp->established) &&
 	    r.qp->type != IBV_QPT_UD) {
 		r.qp->established = 1;

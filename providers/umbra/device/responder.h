@@ -10,6 +10,7 @@
 struct responder {
 	struct step *step;
 	struct request_msg *msg;
+	uint32_t shortages; /* the node's, as the request arrived */
 	struct shm_qp *qp;
 	uint64_t state;
 	uint64_t word; /* qp->responder when the step began */
