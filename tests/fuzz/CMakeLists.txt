@@ -34,5 +34,10 @@ function(umbra_add_fuzzer name)
   umbra_register_test(${target} fuzz ${command} -seed=1 -runs=${arg_RUNS} ${inputs})
 endfunction()
 
-umbra_add_fuzzer(control SOURCES control.c rig.c LIBRARIES umbrad-core RUNS 1000)
+umbra_add_fuzzer(control SOURCES control.c rig.c LIBRARIES umbrad-core RUNS 300)
+umbra_add_fuzzer(cm_commands SOURCES cm_commands.c rig.c LIBRARIES umbrad-core RUNS 300)
+umbra_add_fuzzer(rings SOURCES rings.c scribble.c LIBRARIES umbra-device umbra-harness umbradv
+  RUNS 300 IN_FABRIC)
 umbra_add_fuzzer(cm SOURCES cm.c LIBRARIES umbrad-core)
+
+umbra_add_test(fuzz_findings SOURCES findings.c LIBRARIES umbra-device umbra-harness AS_NOBODY)

@@ -3,21 +3,38 @@
  * Usage: fuzz_NAME [-seed=N] [-runs=N] [FILE...]
  *
  * Drives a fuzz target without libFuzzer: each file, and then inputs that follow from the seed. Half
- * of those are random, and half are files with a few bytes changed.
+ * of those are random, and half are files with a few bytes changed. If FUZZ_FINDING names a file,
+ * an input that crashes or hangs is written there.
  */
+#include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "fuzz/fuzz.h"
 
+#define TIMEOUT_SEC 30
 #define MAX_INPUT 65536
 #define MAX_RANDOM_INPUT 2048
 
 #pragma weak LLVMFuzzerInitialize
 
 static uint8_t input[MAX_INPUT];
+static size_t input_size;
+static const char *finding;
 static unsigned short random_state[3];
+
+/* The handler is reset by now, so the signal then takes its course. */
+static void keep_input(int signo)
+{
+	int fd = open(finding, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+
+	if (write(fd, input, input_size) < 0)
+		_exit(EXIT_FAILURE);
+	raise(signo);
+}
 
 static size_t below(size_t count)
 {
@@ -61,7 +78,10 @@ static void run(size_t size)
 	uint8_t *copy = malloc(size ? size : 1);
 
 	fuzz_check(copy);
+	input_size = size;
+	alarm(TIMEOUT_SEC);
 	LLVMFuzzerTestOneInput(memcpy(copy, input, size), size);
+	alarm(0);
 	free(copy);
 }
 
@@ -75,6 +95,16 @@ static bool take_option(const char *arg, const char *name, unsigned long *value)
 	return !*end;
 }
 
+static void watch_for_failure(void)
+{
+	static const int signals[] = { SIGABRT, SIGALRM, SIGBUS, SIGSEGV };
+	const struct sigaction action = { .sa_handler = keep_input, .sa_flags = SA_RESETHAND };
+
+	finding = getenv("FUZZ_FINDING");
+	for (size_t i = 0; finding && i < sizeof(signals) / sizeof(*signals); i++)
+		sigaction(signals[i], &action, NULL);
+}
+
 int main(int argc, char **argv)
 {
 	unsigned long seed = 1, runs = 0;
@@ -86,6 +116,7 @@ int main(int argc, char **argv)
 				take_option(argv[first], "-runs=", &runs)))
 		first++;
 	files = argc - first;
+	watch_for_failure();
 	random_state[1] = seed;
 	random_state[2] = seed >> 16;
 
