@@ -13,6 +13,7 @@
 #include "daemon/faults.h"
 #include "daemon/memory.h"
 #include "daemon/queues.h"
+#include "device/lane.h"
 #include "device/maps.h"
 #include "device/peer.h"
 
@@ -190,6 +191,7 @@ void client_close(struct client *client)
 	slots[client->id % SHM_CLIENT_SLOTS].client = NULL;
 	TAILQ_REMOVE(&clients, client, link);
 	faults_client_closed(client);
+	lane_cancel_copies(device_node->fabric, client->id);
 	free_lanes(client);
 	peer_close_dead(device_node);
 	reclaim_poll();

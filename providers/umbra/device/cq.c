@@ -82,14 +82,15 @@ bool cq_mark(struct node *node, const struct cq_target *cq, const struct cqe *ma
 {
 	struct cq_claim claim;
 
-	if (cq_ring_claim_marker(&cq->ring, node->id, &claim))
-		return false;
+	if (cq_ring_claim_marker(&cq->ring, node->id, &claim)) {
+		/* No rescan can stand in for this one, and its receive had a right to a completion. */
+		if (!marker->srq || cq_ring_claim(&cq->ring, node->id, CQE_DELIVERED, &claim))
+			return false;
+		cq->ring.shm->markers++;
+	}
 	claim.slot->body = *marker;
 	named_point(marker_filled);
-	if (cq_publish(node, cq, &claim, true))
-		return cq_is_current(cq);
-	cq->ring.shm->markers--;
-	return false;
+	return cq_publish(node, cq, &claim, true) && cq_is_current(cq);
 }
 
 void cq_mark_flush(struct node *node, uint32_t id, uint32_t qpn)

@@ -85,6 +85,10 @@ struct shm_cqe *cq_reader_peek_slow(struct cq_reader *reader)
 		}
 		if (slot_state(word) == SLOT_READY)
 			return cq_ring_slot(&reader->ring, reader->head);
+		/* Its stamp would be right again when the positions have wrapped. */
+		if (slot_state(word) == SLOT_LINGERING)
+			cq_ring_slot(&reader->ring, reader->head)->stamp =
+				cqe_no_stamp(reader->head);
 		if (slot_state(word) != SLOT_CLAIMED)
 			is_let_go(reader, reader->head++);
 		else if (holds_up_others(reader))
@@ -133,4 +137,23 @@ void cq_reader_sweep(struct cq_reader *reader,
 	reader->wary = true;
 	cq_reader_peek(reader);
 	cq_reader_commit(reader);
+}
+
+static bool count_marker(struct shm_cqe *slot, uint32_t pos, void *count)
+{
+	*(uint32_t *)count += slot->body.kind == CQE_FLUSH;
+	return true;
+}
+
+uint32_t cq_reader_recount_markers(struct cq_reader *reader)
+{
+	uint32_t counted = reader->ring.shm->markers;
+	uint32_t found = 0;
+
+	if (likely(!counted))
+		return 0;
+	/* A producer counts its marker between claiming and publishing, and the sweep settles those. */
+	cq_reader_sweep(reader, count_marker, &found);
+	atomic_compare_exchange_strong(&reader->ring.shm->markers, &counted, found);
+	return found;
 }

@@ -62,4 +62,7 @@ uint32_t cq_reader_end(const struct cq_reader *reader);
 void cq_reader_sweep(struct cq_reader *reader,
 		     bool (*visit)(struct shm_cqe *slot, uint32_t pos, void *arg), void *arg);
 
+/* Returns how many markers wait, and corrects the ring's count for those that never came. */
+uint32_t cq_reader_recount_markers(struct cq_reader *reader);
+
 #endif

@@ -180,15 +180,15 @@ int cq_ring_claim_slow(const struct cq_ring *ring, uint32_t client, enum cqe_pla
 	return claim_within(ring, client, ring->size, claim);
 }
 
+/* Only the reader counts down, so a producer that gets no further leaves the count too high. */
 int cq_ring_claim_marker(const struct cq_ring *ring, uint32_t client, struct cq_claim *claim)
 {
-	uint32_t markers = ring->shm->markers++;
-
+	if (ring->shm->markers >= spare_slots(ring->size) / 2 ||
+	    claim_within(ring, client, ring->size, claim))
+		return ENOSPC;
+	ring->shm->markers++;
 	named_point(marker_counted);
-	if (markers < spare_slots(ring->size) / 2 && !claim_within(ring, client, ring->size, claim))
-		return 0;
-	ring->shm->markers--;
-	return ENOSPC;
+	return 0;
 }
 
 void cq_ring_let_go(struct cq_claim claim)

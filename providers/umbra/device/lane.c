@@ -3,10 +3,12 @@
 
 #include <errno.h>
 
+#include "device/key.h"
 #include "device/log.h"
+#include "device/qp.h"
 #include "device/sys.h"
 
-/* A copy that takes longer than this is cancelled, and its thread's state looked up. */
+/* A copy that takes longer than this has its thread's state looked up. */
 #define COPY_PATIENCE_NS 200000
 /* Without a daemon nobody can say whether a thread is stopped. No running copy takes this long. */
 #define ORPHAN_PATIENCE_NS 1000000000
@@ -112,27 +114,58 @@ bool lane_is_stopped(struct node *node, struct shm_lane *lane)
 	return !ask_stopped(node, lane, &stopped) && stopped;
 }
 
+/* Whichever of the two the kernel sees, it copies a prefix. A later copy that is hit is repeated. */
+static void void_iovecs(struct shm_lane *lane)
+{
+	lane->iov[LANE_IOV_TAIL].base = LANE_IOV_VOID;
+	named_point(copy_half_cancelled);
+	lane->iov[LANE_IOV_BODY].base = LANE_IOV_VOID;
+}
+
+static void note_cancelled(struct shm_lane *lane, uint64_t mark)
+{
+	atomic_compare_exchange_strong(&lane->copy, &mark, mark | LANE_COPY_CANCELLED);
+}
+
 /* Returns 0 if the copy marked by @mark is over or harmless, and EBUSY if it may be running. */
 static int cancel(struct node *node, struct shm_lane *lane, uint64_t mark)
 {
 	bool stopped = false;
-	int err;
+	int err = ask_stopped(node, lane, &stopped);
 
-	/*
-	 * Last to first, against the order in which the kernel reads them: what it still copies
-	 * is a prefix. If this hits the lane's next copy, that one is merely repeated.
-	 */
-	lane->iov[LANE_IOV_TAIL].len = 0;
-	named_point(copy_half_cancelled);
-	lane->iov[LANE_IOV_BODY].len = 0;
+	if (lane->copy != mark)
+		return 0;
+	if (!err && (!stopped || mark & LANE_COPY_DIRECT))
+		return EBUSY;
+	void_iovecs(lane);
 
-	err = ask_stopped(node, lane, &stopped);
-	if (err)
-		return err;
-	stopped &= !(mark & LANE_COPY_DIRECT);
-	if (stopped)
-		atomic_compare_exchange_strong(&lane->copy, &mark, mark | LANE_COPY_CANCELLED);
-	return stopped || lane->copy != mark ? 0 : EBUSY;
+	/* It may have resumed in between, and be in the kernel with what it read before. */
+	if (!err)
+		err = ask_stopped(node, lane, &stopped);
+	if (err || !stopped)
+		return err ? err : EBUSY;
+	note_cancelled(lane, mark);
+	return 0;
+}
+
+/*
+ * Whether a direct copy has lost none of its rights, so that a revocation is not about it. Nothing
+ * that it lost can have come back: the call that took it away is still waiting for this copy.
+ */
+static bool is_entitled(struct node *node, struct shm_lane *lane)
+{
+	uint64_t relied_on = lane->key_state;
+	uint64_t key_state, qp_word;
+	struct shm_qp *qp = node_find(node, SHM_QP, lane->peer_qpn, &qp_word);
+
+	/* The daemon also depends on the rights of the requester that it works for. */
+	if (lane->owner == node->fabric->daemon || !qp || qp_state(qp_word) < IBV_QPS_RTR ||
+	    qp_state(qp_word) == IBV_QPS_ERR)
+		return false;
+	if (qp->type == IBV_QPT_XRC_RECV && lane->srq && !node_object(node, SHM_SRQ, lane->srq))
+		return false;
+	return node_find(node, SHM_KEY, key_id(key_of(relied_on)), &key_state) &&
+	       (key_state | KEY_STAGED) == (relied_on | KEY_STAGED);
 }
 
 static void await_copy(struct node *node, struct shm_lane *lane, uint64_t mark)
@@ -141,7 +174,7 @@ static void await_copy(struct node *node, struct shm_lane *lane, uint64_t mark)
 	unsigned int rounds = 0;
 	bool logged = false;
 
-	while (lane->copy == mark) {
+	while (lane->copy == mark && !(mark & LANE_COPY_DIRECT && is_entitled(node, lane))) {
 		uint64_t waited = umbra_now() - start;
 
 		if (waited > ORPHAN_PATIENCE_NS && !logged) {
@@ -156,8 +189,8 @@ static void await_copy(struct node *node, struct shm_lane *lane, uint64_t mark)
 		if (waited > COPY_PATIENCE_NS) {
 			int err = cancel(node, lane, mark);
 
-			if (!err || (err != EBUSY && waited > ORPHAN_PATIENCE_NS))
-				return;
+			if (err && err != EBUSY && waited > ORPHAN_PATIENCE_NS)
+				note_cancelled(lane, mark);
 		}
 		sys_backoff(&rounds);
 	}
@@ -186,12 +219,21 @@ void lane_quiesce(struct node *node, uint32_t client)
 		struct shm_lane *lane = &node->fabric->lanes[i];
 		uint64_t mark = lane->copy;
 
-		if (lane->owner == client)
+		if (lane->owner == (client ? client : node->id))
 			await_step(lane);
 		else if (mark & SHM_CLIENT_MASK && !(mark & LANE_COPY_CANCELLED) &&
 			 (!client || (mark & SHM_CLIENT_MASK) == client))
 			await_copy(node, lane, mark);
 	}
+}
+
+void lane_cancel_copies(struct shm_fabric *fabric, uint32_t client)
+{
+	uint32_t count = shm_num_lanes(fabric);
+
+	for (uint32_t i = 0; i < count; i++)
+		if ((fabric->lanes[i].copy & SHM_CLIENT_MASK) == client)
+			void_iovecs(&fabric->lanes[i]);
 }
 
 bool lane_cancel_atomics(struct node *node, struct shm_lane *self)

@@ -7,8 +7,8 @@
  *
  * A copy is a step's access to another client's memory. The copier writes its iovecs into the lane,
  * marks the lane, and then rechecks the keys. The revoker invalidates the key and then looks at the
- * marks, so one of them sees the other. If the copier is slow, the revoker zeroes the iovecs'
- * lengths: a thread that is stopped then copies nothing when it resumes, and need not be waited for.
+ * marks, so one of them sees the other. If the copier is stopped, the revoker voids the iovecs: the
+ * thread then copies nothing when it resumes, and need not be waited for.
  */
 #ifndef UMBRA_DEVICE_LANE_H
 #define UMBRA_DEVICE_LANE_H
@@ -18,7 +18,10 @@
 
 #define LANE_COPY_ATOMIC (1u << 24) /* under an atomic lock */
 #define LANE_COPY_DIRECT (1u << 26) /* by the processor: it cannot be cancelled */
-#define LANE_COPY_CANCELLED (1u << 25) /* seen stopped after its lengths were zeroed */
+#define LANE_COPY_CANCELLED (1u << 25) /* seen stopped after its iovecs were voided */
+
+/* The base of a void iovec, at which a copy faults. */
+#define LANE_IOV_VOID UINT64_MAX
 
 /* Gives a node its first lane, so that lane_enter() cannot fail. */
 int lane_reserve(struct node *node);
@@ -75,9 +78,13 @@ static inline uint64_t lane_next_mark(struct shm_lane *lane, uint32_t client, ui
 	return ((load_relaxed(&lane->copy) >> 32) + 1) << 32 | flags | (client & SHM_CLIENT_MASK);
 }
 
-/* The same for a copy that is waited for whether or not its thread is stopped. */
-static inline void lane_mark_direct(struct shm_lane *lane, uint32_t client)
+/*
+ * The same for a copy that cannot be cancelled. A revoker passes it by while its key has @key_state
+ * and lane->peer_qpn takes requests.
+ */
+static inline void lane_mark_direct(struct shm_lane *lane, uint32_t client, uint64_t key_state)
 {
+	store_release(&lane->key_state, key_state); /* releases the last copy to is_entitled() */
 	lane->copy = lane_next_mark(lane, client, LANE_COPY_DIRECT);
 }
 
@@ -95,6 +102,9 @@ void lane_quiesce(struct node *node, uint32_t client);
 
 /* Returns once the steps that the node's own threads are in have ended. */
 void lane_await_own(struct node *node);
+
+/* For a client that is gone: copies that were aimed at it must not reach one in its place. */
+void lane_cancel_copies(struct shm_fabric *fabric, uint32_t client);
 
 /* Cancels the copies of other lanes under atomic locks. Returns false if one may still happen. */
 bool lane_cancel_atomics(struct node *node, struct shm_lane *self);

@@ -102,6 +102,7 @@ static enum copy_result submit(struct step *step, int fd, const struct foreign_c
 
 	if ((len >= VM_COPY_MIN || unchecked) && reachable_by_pid(step->node, client) &&
 	    client->id == copy->remote->client) {
+		named_point(pid_trusted);
 		done = through_pid(lane, client, copy);
 		if (done == len)
 			return COPY_OK;
@@ -120,8 +121,8 @@ static enum copy_result submit(struct step *step, int fd, const struct foreign_c
 	done = through_descriptor(lane, fd, copy);
 	if (done == len)
 		return COPY_OK;
-	if (lane->iov[LANE_IOV_BODY].len != copy->body ||
-	    lane->iov[LANE_IOV_TAIL].len != copy->tail)
+	if (lane->iov[LANE_IOV_BODY].base == LANE_IOV_VOID ||
+	    lane->iov[LANE_IOV_TAIL].base == LANE_IOV_VOID)
 		return COPY_AGAIN;
 	if (!done)
 		return COPY_GONE;
@@ -160,7 +161,7 @@ static enum copy_result copy_foreign(struct step *step, const struct foreign_cop
 
 bool memory_enter_shared(struct step *step, const struct span *span)
 {
-	lane_mark_direct(step->lane, span->client);
+	lane_mark_direct(step->lane, span->client, span->list ? 0 : span->state);
 	if (likely(step_still_valid(step) && span_still_valid(span))) {
 		named_point(copying_directly);
 		return true;

@@ -187,7 +187,7 @@ int umbra_req_notify_cq(struct ibv_cq *ibcq, int solicited_only)
 
 	spin_lock(&cq->lock);
 	cq_arm(cq->target.shm, cq->reader.head, solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED_ANY);
-	flushing = umbra_flush_pending(cq) || cq->reader.ring.shm->markers;
+	flushing = umbra_flush_pending(cq) || cq_reader_recount_markers(&cq->reader);
 	spin_unlock(&cq->lock);
 
 	/* An adapter would still be writing those flush completions. */

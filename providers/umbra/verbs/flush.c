@@ -129,9 +129,11 @@ bool umbra_flush_next(struct umbra_cq *cq, struct ibv_wc *wc)
 {
 	struct umbra_wq *wq;
 
-	if (cq->target.shm->rescan && atomic_exchange(&cq->target.shm->rescan, 0))
+	if (cq->target.shm->rescan && atomic_exchange(&cq->target.shm->rescan, 0)) {
+		cq_reader_recount_markers(&cq->reader);
 		LIST_FOREACH(wq, &cq->queues, cq_link)
 			enlist(wq);
+	}
 
 	while ((wq = TAILQ_FIRST(&cq->flushing)) && is_due(wq)) {
 		bool produced = flush_one(wq, wc);
