@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: MIT
+#include "chaos/fabric.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <json.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "device/ctrl.h"
+#include "device/tool.h"
+#include "support/check.h"
+
+/* The daemon holds this file's lock for life, and writes its PID there. */
+static int open_lock(void)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/lock", getenv("UMBRA_DIR"));
+	return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+pid_t daemon_pid(void)
+{
+	char text[16] = "";
+	int fd = open_lock();
+
+	expect_ge(read(fd, text, sizeof(text) - 1), 1);
+	close(fd);
+	expect_ge(strtol(text, NULL, 10), 2);
+	return (pid_t)strtol(text, NULL, 10);
+}
+
+/* The text after @name in the daemon's status. */
+static const char *status_of(const char *name)
+{
+	static char text[4096];
+	ssize_t len;
+	int fd;
+
+	snprintf(text, sizeof(text), "/proc/%d/status", daemon_pid());
+	fd = open(text, O_RDONLY | O_CLOEXEC);
+	len = read(fd, text, sizeof(text) - 1);
+	expect_ge(len, 1);
+	close(fd);
+	text[len] = '\0';
+	return (char *)expect_created(strstr(text, name)) + strlen(name);
+}
+
+void daemon_stop(void)
+{
+	expect_ok(kill(daemon_pid(), SIGSTOP));
+	for (uint64_t since = now_us(); *status_of("State:\t") != 'T';)
+		keep_waiting(since, "the daemon to stop");
+}
+
+void daemon_continue(void)
+{
+	expect_ok(kill(daemon_pid(), SIGCONT));
+}
+
+void daemon_kill(void)
+{
+	int fd = open_lock();
+
+	expect_ok(kill(daemon_pid(), SIGKILL));
+	expect_ok(flock(fd, LOCK_SH));
+	close(fd);
+}
+
+static size_t count_rows(uint32_t table)
+{
+	const struct umbra_tool_show request = { .table = table };
+	int fd = -1, file = -1;
+	struct umbra_call call = { .op = UMBRA_TOOL_SHOW,
+				   .in = &request,
+				   .in_len = sizeof(request),
+				   .out_fds = &file,
+				   .num_out_fds = 1 };
+	struct json_object *rows;
+	size_t count;
+
+	expect_ok(umbra_ctrl_connect(UMBRA_ROLE_TOOL, &fd, call.why, sizeof(call.why)));
+	expect_ok(umbra_ctrl_call(fd, &call));
+	rows = expect_created(json_object_from_fd(file));
+	count = json_object_array_length(rows);
+	json_object_put(rows);
+	close(file);
+	close(fd);
+	return count;
+}
+
+void daemon_await_clients(unsigned int count)
+{
+	for (uint64_t since = now_us(); count_rows(UMBRA_TABLE_CLIENTS) != count;)
+		keep_waiting(since, "the daemon to notice that a process has gone");
+}
+
+static struct holdings measure(void)
+{
+	struct holdings holdings = { .private_kib = strtoul(status_of("RssAnon:"), NULL, 10) };
+	char path[64];
+	DIR *dir;
+
+	snprintf(path, sizeof(path), "/proc/%d/fd", daemon_pid());
+	dir = expect_created(opendir(path));
+	for (const struct dirent *entry; (entry = readdir(dir));) {
+		char target[64] = "";
+		struct stat st;
+
+		if (readlinkat(dirfd(dir), entry->d_name, target, sizeof(target) - 1) < 0)
+			continue;
+		if (!strcmp(target, "/memfd:umbra (deleted)") &&
+		    !fstatat(dirfd(dir), entry->d_name, &st, 0))
+			holdings.shared_kib += st.st_blocks / 2;
+		else
+			holdings.descriptors++;
+	}
+	closedir(dir);
+	return holdings;
+}
+
+struct holdings daemon_await_idle(unsigned int descriptors)
+{
+	uint64_t since = now_us();
+	struct holdings holdings;
+
+	daemon_await_clients(0);
+	expect_eq(count_rows(UMBRA_TABLE_QP), 0);
+	expect_eq(count_rows(UMBRA_TABLE_CQ), 0);
+	expect_eq(count_rows(UMBRA_TABLE_MR), 0);
+	while ((holdings = measure()).descriptors > descriptors)
+		keep_waiting(since, "the daemon to close its descriptors");
+	return holdings;
+}

@@ -1,0 +1,282 @@
+// SPDX-License-Identifier: MIT
+/* What a sender owes to others when it is stopped or killed at one particular point. */
+#include "chaos/fabric.h"
+#include "chaos/victim.h"
+
+static const struct work message = { .opcode = IBV_WR_SEND, .length = 8 };
+static const struct work trespass = { .opcode = IBV_WR_RDMA_WRITE,
+				      .length = 8,
+				      .remote_offset = -MARGIN };
+
+static struct pair connect_with(bool srq)
+{
+	struct side_config config = default_config;
+
+	config.channel = true;
+	config.srq = srq;
+	return pair_connect(&config);
+}
+
+/* Another connection that shares all of @side's queues. */
+static struct side *branch_off(struct side *branch, const struct side *side)
+{
+	struct side *peer = side_spawn(NULL);
+
+	*branch = *side;
+	side_create_qp(branch);
+	sides_reconnect(branch, peer);
+	return peer;
+}
+
+static void kill_and_await(struct side *victim, unsigned int clients_left)
+{
+	peer_kill(victim->peer);
+	daemon_await_clients(clients_left);
+}
+
+static void expect_cq_event(struct side *side)
+{
+	struct ibv_cq *cq;
+	void *context;
+
+	expect_true(readable_within(side->channel->fd, PATIENCE_MS));
+	expect_ok(ibv_get_cq_event(side->channel, &cq, &context));
+	ibv_ack_cq_events(cq, 1);
+}
+
+static void arm_step(struct side *side, void *arg)
+{
+	expect_ok(ibv_req_notify_cq(side->send_cq, false));
+}
+
+static void the_event_for_a_last_message_outlives_its_sender(void **state)
+{
+	struct pair pair = connect_with(false);
+
+	transfer(pair.peer, .opcode = IBV_WR_RDMA_WRITE, .length = 8);
+	transfer(pair.peer, .opcode = IBV_WR_SEND, .length = 8);
+	post_recv(pair.local, .length = 8);
+	expect_ok(ibv_req_notify_cq(pair.local->recv_cq, false));
+
+	/* The daemon learns of the death with several notices still unread. */
+	daemon_stop();
+	for (int i = 0; i < 4; i++) {
+		side_call(pair.peer, arm_step, NULL, 0);
+		carry(pair.peer, IBV_WR_RDMA_WRITE, 8);
+	}
+	post_send(pair.peer, .opcode = IBV_WR_SEND, .length = 8);
+	peer_kill(pair.peer->peer);
+	daemon_continue();
+	expect_cq_event(pair.local);
+}
+
+static void a_sender_that_dies_before_its_event_still_wakes_the_receiver(void **state)
+{
+	static const char *const points[] = { "slot_stamped", "entry_published", "cq_disarmed" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(points); i++) {
+		struct pair pair = connect_with(false);
+
+		post_recv(pair.local, .length = 8);
+		expect_ok(ibv_req_notify_cq(pair.local->recv_cq, false));
+		stop_at(pair.peer, points[i], &message);
+		peer_kill(pair.peer->peer);
+		expect_cq_event(pair.local);
+		expect_received(pair.local, .opcode = IBV_WC_RECV, .byte_len = 8);
+		close_sides();
+	}
+}
+
+static void a_marker_that_never_came_gives_no_events(void **state)
+{
+	struct pair pair = connect_with(false);
+
+	post_recv(pair.local, .length = 8);
+	stop_at(pair.peer, "marker_counted", &trespass);
+	kill_and_await(pair.peer, 1);
+	expect_received(pair.local, .status = IBV_WC_WR_FLUSH_ERR);
+	expect_ok(ibv_req_notify_cq(pair.local->recv_cq, false));
+	expect_eq(readable_within(pair.local->channel->fd, 20 * QUIET_MS), false);
+}
+
+static void a_move_to_error_flushes_what_a_stopped_sender_has_not(void **state)
+{
+	struct pair pair = connect_with(false);
+
+	post_recv(pair.local, .length = 8);
+	stop_at(pair.peer, "qp_in_error", &trespass);
+	side_move(pair.local, IBV_QPS_ERR);
+	expect_received(pair.local, .status = IBV_WC_WR_FLUSH_ERR);
+	resume(pair.peer);
+	expect_no_wc(pair.local);
+}
+
+static void the_last_wqe_is_reported_once_whoever_gets_to_it(void **state)
+{
+	struct pair pair = connect_with(true);
+
+	stop_at(pair.peer, "qp_in_error", &trespass);
+	side_move(pair.local, IBV_QPS_ERR);
+	expect_async_event(pair.local, IBV_EVENT_QP_LAST_WQE_REACHED);
+	resume(pair.peer);
+	expect_async_event(pair.local, IBV_EVENT_QP_ACCESS_ERR);
+	expect_no_async_event(pair.local);
+
+	sides_reconnect(pair.local, pair.peer);
+	stop_at(pair.peer, "qp_in_error", &trespass);
+	peer_kill(pair.peer->peer);
+	expect_async_event(pair.local, IBV_EVENT_QP_LAST_WQE_REACHED);
+}
+
+static void an_srq_gets_back_the_receive_of_a_dead_sender(void **state)
+{
+	for (int destroyed = 0; destroyed < 2; destroyed++) {
+		struct pair pair = connect_with(true);
+		struct side branch, *victim = branch_off(&branch, pair.local);
+
+		post_recv(pair.local, .wr_id = 7, .length = 8);
+		stop_at(victim, "srq_entry_taken", &message);
+		if (destroyed)
+			side_destroy_qp(&branch);
+		peer_kill(victim->peer);
+		post_send(pair.peer, .opcode = IBV_WR_SEND, .length = 8);
+		expect_received(pair.local, .wr_id = 7, .opcode = IBV_WC_RECV, .byte_len = 8);
+		if (!destroyed)
+			side_destroy_qp(&branch);
+		close_sides();
+	}
+}
+
+static void arm_limit(struct side *side)
+{
+	expect_ok(
+		ibv_modify_srq(side->srq, &(struct ibv_srq_attr){ .srq_limit = 1 }, IBV_SRQ_LIMIT));
+}
+
+static void a_sender_cannot_keep_the_limit_event_from_others(void **state)
+{
+	static const struct {
+		const char *point;
+		bool killed;
+	} cases[] = {
+		{ "srq_entry_taken", false },
+		{ "srq_limit_disarmed", false },
+		{ "srq_limit_disarmed", true },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct pair pair = connect_with(true);
+		struct side branch, *victim = branch_off(&branch, pair.local);
+
+		post_recv(pair.local, .length = 8);
+		arm_limit(pair.local);
+		stop_at(victim, cases[i].point, &message);
+		if (cases[i].killed)
+			peer_kill(victim->peer);
+		else
+			post_send(pair.peer, .opcode = IBV_WR_SEND, .length = 8);
+		expect_async_event(pair.local, IBV_EVENT_SRQ_LIMIT_REACHED);
+		if (!cases[i].killed)
+			resume(victim);
+		expect_no_async_event(pair.local);
+		side_destroy_qp(&branch);
+		close_sides();
+	}
+}
+
+static void a_death_amid_returning_a_receive_leaves_the_srq_counting_right(void **state)
+{
+	struct pair pair = connect_with(true);
+	struct side branch, *victim = branch_off(&branch, pair.local);
+
+	/* It takes the receive before the key is refused. */
+	post_recv(pair.local, .wr_id = 7, .length = 8);
+	stop_at(victim, "srq_returning",
+		&(struct work){ .opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
+				.length = 8,
+				.remote_offset = -MARGIN });
+	kill_and_await(victim, 2);
+	side_destroy_qp(&branch);
+	post_send(pair.peer, .opcode = IBV_WR_SEND, .length = 8);
+	expect_received(pair.local, .wr_id = 7, .opcode = IBV_WC_RECV, .byte_len = 8);
+
+	post_recv(pair.local, .length = 8);
+	arm_limit(pair.local);
+	post_send(pair.peer, .opcode = IBV_WR_SEND, .length = 8);
+	expect_async_event(pair.local, IBV_EVENT_SRQ_LIMIT_REACHED);
+}
+
+static void revoke_other_things_step(struct side *side, void *arg)
+{
+	struct side branch = *side;
+
+	branch.peer = NULL;
+	branch.mr = NULL;
+	side_register(&branch, (struct registration){ .access = ACCESS_ALL });
+	side_create_qp(&branch);
+	sides_introduce(&branch, &branch);
+	side_raise(&branch, IBV_QPS_RTS);
+	carry(&branch, IBV_WR_RDMA_WRITE, 8);
+	post_recv(&branch, .length = 8);
+	side_move(&branch, IBV_QPS_ERR);
+	expect_received(&branch, .status = IBV_WC_WR_FLUSH_ERR);
+	side_destroy_qp(&branch);
+	side_deregister(&branch);
+}
+
+static void a_stopped_copy_into_a_shared_mapping_holds_up_no_other_revocation(void **state)
+{
+	struct side_config config = default_config;
+	struct pair pair;
+
+	config.shareable = true;
+	pair = pair_connect(&config);
+	pair.local = side_spawn(&config);
+	sides_reconnect(pair.local, pair.peer);
+	fill(pair.peer, 0, 8, 1);
+	stop_at(pair.peer, "copying_directly",
+		&(struct work){ .opcode = IBV_WR_RDMA_WRITE, .remote_offset = 64, .length = 8 });
+	side_call(pair.local, revoke_other_things_step, NULL, 0);
+	resume(pair.peer);
+	expect_sent(pair.peer, .opcode = IBV_WC_RDMA_WRITE);
+	expect_bytes(pair.local, 64, 8, 1);
+}
+
+static void revoke_often_step(struct side *side, void *arg)
+{
+	for (int i = 0; i < 100; i++)
+		side_move(side, IBV_QPS_RESET);
+}
+
+/* Nobody can say that the copier is stopped, so it gets a second to finish: once. */
+static void without_a_daemon_a_stopped_copy_is_cancelled_too(void **state)
+{
+	struct pair pair = { side_spawn(NULL), side_spawn(NULL) };
+
+	sides_reconnect(pair.local, pair.peer);
+	fill(pair.peer, 0, 8, 1);
+	stop_at(pair.peer, "copying_by_descriptor",
+		&(struct work){ .opcode = IBV_WR_RDMA_WRITE, .length = 8 });
+	daemon_kill();
+	side_call(pair.local, revoke_often_step, NULL, 0);
+	resume(pair.peer);
+	expect_untouched(pair.local);
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(the_event_for_a_last_message_outlives_its_sender),
+		TEST(a_sender_that_dies_before_its_event_still_wakes_the_receiver),
+		TEST(a_marker_that_never_came_gives_no_events),
+		TEST(a_move_to_error_flushes_what_a_stopped_sender_has_not),
+		TEST(the_last_wqe_is_reported_once_whoever_gets_to_it),
+		TEST(an_srq_gets_back_the_receive_of_a_dead_sender),
+		TEST(a_sender_cannot_keep_the_limit_event_from_others),
+		TEST(a_death_amid_returning_a_receive_leaves_the_srq_counting_right),
+		TEST(a_stopped_copy_into_a_shared_mapping_holds_up_no_other_revocation),
+		TEST(without_a_daemon_a_stopped_copy_is_cancelled_too),
+	};
+
+	return RUN_TESTS(tests, argv);
+}
