@@ -33,6 +33,23 @@ _umbra_skip_options() {
 	done
 }
 
+# _umbra_fault_words COMMAND: what may follow the words of a rule so far.
+_umbra_fault_words() {
+	local help previous=${COMP_WORDS[COMP_CWORD - 1]}
+
+	help=$("$1" fault --help 2>/dev/null)
+	if ((COMP_CWORD == 2)); then
+		echo list clear
+		sed -nE '/^Rules/,/^$/ s/^  ([a-z-]+).*/\1/p' <<<"$help"
+	elif [[ $previous == port || $previous == device ]]; then
+		sed -nE "s/^  $previous ([a-z]+)\|([a-z]+).*/\1 \2/p" <<<"$help"
+	elif [[ ${COMP_WORDS[2]} != list && ${COMP_WORDS[2]} != clear &&
+		$help != *"  $previous "[A-Z]* && $help != *", $previous "[A-Z]* ]]; then
+		sed -nE "s/^  ${COMP_WORDS[2]//[^a-z-]/} .*also ([a-z]+).*/\1/p" <<<"$help"
+		sed -n '/^What/,/^$/p' <<<"$help" | grep -oP '(^  |, )\K[a-z]+(?= [A-Z])'
+	fi
+}
+
 _umbra() {
 	local command=${1/#\~\//$HOME/} current=$2 subcommand=() first=2
 
@@ -46,6 +63,9 @@ _umbra() {
 		elif ((COMP_CWORD == first)); then
 			mapfile -t COMPREPLY < <(compgen -c -- "$current")
 		fi
+	elif [[ ${subcommand[0]-} == fault && $current != -* ]]; then
+		compopt +o default 2>/dev/null
+		mapfile -t COMPREPLY < <(compgen -W "$(_umbra_fault_words "$command")" -- "$current")
 	elif [[ ${subcommand[0]-} == add-plugin && $current != -* ]] ||
 		((first > COMP_CWORD && COMP_CWORD > 1)); then
 		COMPREPLY=()
