@@ -38,6 +38,8 @@ static const struct ibv_qp_attr default_attr = {
 
 static const union ibv_gid loopback_gid = { .raw = { [10] = 0xff, 0xff, 127, 0, 0, 1 } };
 
+static const union ibv_gid first_host_gid = { .raw = { [10] = 0xff, 0xff, 10, 0, 0, 1 } };
+
 static struct side *sides[MAX_SIDES];
 static unsigned int side_count;
 
@@ -222,8 +224,23 @@ static uint8_t *map_buffer(struct side *side, size_t size)
 	return map_file(side->memfd, size, 0, PROT_READ | PROT_WRITE);
 }
 
+static void choose_host(struct side *side)
+{
+	const char *far_dir = getenv("UMBRA_TEST_FAR_DIR");
+
+	side->gid = far_dir ? first_host_gid : loopback_gid;
+	if (far_dir)
+		side->attr.ah_attr.grh.sgid_index = LOOPBACK_GID_INDEX + 1;
+	if (far_dir && side->peer) {
+		expect_ok(setenv("UMBRA_DIR", far_dir, true));
+		side->gid.raw[15]++;
+	}
+	side->attr.ah_attr.grh.dgid = side->gid;
+}
+
 static void open_step(struct side *side, void *arg)
 {
+	choose_host(side);
 	side->buf = map_buffer(side, side->config.size + 2 * MARGIN) + MARGIN;
 	side->context = open_device();
 	side->pd = expect_created(ibv_alloc_pd(side->context));
@@ -270,7 +287,6 @@ static struct side *side_init(struct side *side, const struct side_config *confi
 	sides[side_count++] = side;
 	side->config = config ? *config : default_config;
 	side->attr = default_attr;
-	side->attr.ah_attr.grh.dgid = loopback_gid;
 	/* Each side has its own PSN, close enough to 2^24 that most tests wrap around. */
 	side->attr.sq_psn = 0xffffff - side_count;
 	if (side->peer)
@@ -372,7 +388,7 @@ static void aim(struct side *side, struct side *remote)
 	side->remote = remote;
 	side->attr.dest_qp_num = remote->qp_num;
 	side->attr.rq_psn = remote->attr.sq_psn;
-	side->attr.ah_attr.grh.dgid = loopback_gid;
+	side->attr.ah_attr.grh.dgid = remote->gid;
 }
 
 void sides_introduce(struct side *a, struct side *b)
@@ -463,4 +479,25 @@ int harness_teardown(void **state)
 	close_sides();
 	alarm(0);
 	return 0;
+}
+
+int run_selected_tests(const struct CMUnitTest *tests, size_t count, char **argv)
+{
+	struct CMUnitTest chosen[count];
+	bool except = argv[1] && !strcmp(argv[1], "--except");
+
+	memcpy(chosen, tests, sizeof(chosen));
+	for (char **name = argv + 2; except && *name; name++) {
+		size_t i = 0;
+
+		while (i < count && strcmp(chosen[i].name, *name) != 0)
+			i++;
+		if (i == count) {
+			print_error("there is no test %s\n", *name);
+			return EXIT_FAILURE;
+		}
+		memmove(&chosen[i], &chosen[i + 1], (--count - i) * sizeof(chosen[0]));
+	}
+	cmocka_set_test_filter(except ? NULL : argv[1]);
+	return _cmocka_run_group_tests("tests", chosen, count, NULL, NULL);
 }

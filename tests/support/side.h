@@ -4,6 +4,9 @@
  * buffer. It lives in the test's process or in a peer, and every helper works on either kind, so a
  * test reads as one sequence. For plain verbs calls, give the role to the local side, or run a step.
  *
+ * If UMBRA_TEST_FAR_DIR is set, peers use that fabric, which is host 2 of wire/hosts.sh, and the
+ * test runs on host 1.
+ *
  * The test may read and change any side's fields, but pointers hold only in the side's process.
  */
 #ifndef UMBRA_TESTS_SIDE_H
@@ -45,6 +48,7 @@ struct side {
 	struct side_config config; /* with the capabilities that the QP was given */
 	struct ibv_qp_attr attr; /* what side_move() applies */
 
+	union ibv_gid gid;
 	uint32_t qp_num;
 	uint32_t srq_num;
 	uint32_t lkey;
@@ -133,8 +137,8 @@ int harness_teardown(void **state);
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, harness_setup, harness_teardown)
 
-/* The program's argument, if it has one, is a pattern that selects tests. */
-#define RUN_TESTS(tests, argv) \
-	(cmocka_set_test_filter((argv)[1]), cmocka_run_group_tests(tests, NULL, NULL))
+/* The program's arguments are a pattern that selects tests, or --except and names of tests. */
+int run_selected_tests(const struct CMUnitTest *tests, size_t count, char **argv);
+#define RUN_TESTS(tests, argv) run_selected_tests(tests, ARRAY_SIZE(tests), argv)
 
 #endif

@@ -8,6 +8,7 @@
 #include "daemon/faults.h"
 #include "daemon/memory.h"
 #include "daemon/queues.h"
+#include "daemon/roce/flow.h"
 #include "daemon/xrc.h"
 #include "device/message.h"
 
@@ -37,6 +38,8 @@ void notice_handle(enum umbra_notice kind, uint32_t id, uint32_t arg)
 		qp_raise_event(qp, arg);
 	else if (kind == NOTICE_QP_WAITING && qp)
 		qp_watch(qp);
+	else if (kind == NOTICE_QP_DOORBELL && qp)
+		flow_doorbell(qp);
 }
 
 static int notice(struct request *req)

@@ -5,6 +5,7 @@
 #include "daemon/commands.h"
 #include "daemon/counters.h"
 #include "daemon/queues.h"
+#include "daemon/roce/flow.h"
 #include "daemon/xrc.h"
 #include "device/engine.h"
 #include "device/names.h"
@@ -63,6 +64,7 @@ static void retry(struct loop_timer *timer)
 			look_again(qp, umbra_now() + LOOK_IN_NS);
 		break;
 	case ENGINE_BUSY:
+	case ENGINE_REMOTE:
 		look_again(qp, umbra_now() + LOOK_IN_NS);
 		break;
 	case ENGINE_WAITING:
@@ -164,6 +166,7 @@ static void teardown(struct object *object)
 	struct qp *qp = container_of(object, struct qp, object);
 
 	loop_timer_cancel(&qp->timer);
+	flow_destroy(qp);
 	qp_release_receive(device_node, object->shm, object->id);
 	multicast_forget(object);
 	counters_retire_qp(object->shm);

@@ -18,6 +18,7 @@ struct cq {
 
 struct qp {
 	struct object object;
+	struct flow *flow; /* while it talks to another host */
 	struct loop_timer timer;
 	uint32_t seen_done; /* when the timer was set */
 	uint32_t last_wqe; /* the notice by which it last had that event */

@@ -70,6 +70,7 @@ enum umbra_notice {
 	NOTICE_SRQ_LIMIT,
 	NOTICE_QP_EVENT, /* arg is the QP's epoch << 8 | enum ibv_event_type */
 	NOTICE_QP_WAITING, /* the send queue needs the daemon's timers */
+	NOTICE_QP_DOORBELL, /* a QP that talks to another host has new requests, or a new state */
 };
 
 struct cmd_notice {

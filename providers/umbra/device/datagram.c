@@ -1,12 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include "device/datagram.h"
 
-#include <netinet/ip.h>
-#include <netinet/ip6.h>
 #include <string.h>
 
 #include "device/fault.h"
-#include "device/gid.h"
+#include "device/ip.h"
 
 #define OWN_QKEY 0x80000000u
 /* UDP, BTH, DETH and ICRC. */
@@ -16,54 +14,22 @@
 #define SL_IPV6 1
 #define SL_IPV4 2
 
-static uint16_t ip_checksum(const struct iphdr *ip)
+/* IPv4's header takes the last 20 of the 40 bytes. */
+void datagram_add_header(struct request_msg *msg, union ibv_gid sgid, union ibv_gid dgid)
 {
-	uint16_t words[sizeof(*ip) / 2];
-	uint32_t sum = 0;
-
-	memcpy(words, ip, sizeof(words));
-	for (unsigned int i = 0; i < ARRAY_SIZE(words); i++)
-		sum += words[i];
-	sum = (sum & 0xffff) + (sum >> 16);
-	return ~(sum + (sum >> 16));
-}
-
-/* A receive starts with the packet's IP header: IPv4's takes the last 20 of the 40 bytes. */
-static void build_header(struct request_msg *msg, union ibv_gid sgid, union ibv_gid dgid)
-{
-	const struct wqe_path *path = &msg->wqe.path;
-	uint32_t payload =
-		TRANSPORT_BYTES + align_up(msg->length, 4) + (msg->op->recv_flags ? 4 : 0);
-	struct ip6_hdr ip6 = {
-		.ip6_flow = htonl(6u << 28 | (uint32_t)path->traffic_class << 20 |
-				  (path->flow_label & 0xfffff)),
-		.ip6_plen = htons(payload),
-		.ip6_nxt = IPPROTO_UDP,
-		.ip6_hlim = path->hop_limit,
-	};
-	struct iphdr ip = {
-		.version = 4,
-		.ihl = sizeof(ip) / 4,
-		.tos = path->traffic_class,
-		.tot_len = htons(sizeof(ip) + payload),
-		.frag_off = htons(IP_DF),
-		.ttl = path->hop_limit,
-		.protocol = IPPROTO_UDP,
+	const struct ip_fields fields = {
+		.sgid = sgid,
+		.dgid = dgid,
+		.flow_label = msg->wqe.path.flow_label,
+		.payload =
+			TRANSPORT_BYTES + align_up(msg->length, 4) + (msg->op->recv_flags ? 4 : 0),
+		.traffic_class = msg->wqe.path.traffic_class,
+		.hop_limit = msg->wqe.path.hop_limit,
 	};
 
-	if (gid_is_ipv4(sgid)) {
-		memcpy(&ip.saddr, &sgid.raw[12], sizeof(ip.saddr));
-		memcpy(&ip.daddr, &dgid.raw[12], sizeof(ip.daddr));
-		ip.check = ip_checksum(&ip);
-		memset(msg->header, 0, sizeof(msg->header) - sizeof(ip));
-		memcpy(msg->header + sizeof(msg->header) - sizeof(ip), &ip, sizeof(ip));
-		msg->sl = SL_IPV4;
-	} else {
-		memcpy(&ip6.ip6_src, sgid.raw, sizeof(sgid.raw));
-		memcpy(&ip6.ip6_dst, dgid.raw, sizeof(dgid.raw));
-		memcpy(msg->header, &ip6, sizeof(ip6));
-		msg->sl = SL_IPV6;
-	}
+	memset(msg->header, 0, sizeof(msg->header));
+	ip_build(&fields, msg->header + sizeof(msg->header) - ip_header_size(sgid));
+	msg->sl = gid_is_ipv4(sgid) ? SL_IPV4 : SL_IPV6;
 
 	memmove(&msg->local.spans[1], &msg->local.spans[0], msg->local.count * sizeof(struct span));
 	msg->local.spans[0] = span_of_buffer(msg->header, sizeof(msg->header));
@@ -88,20 +54,32 @@ static bool next_member(struct step *step, struct request_msg *msg, union ibv_gi
 	return false;
 }
 
+enum outcome datagram_check(struct step *step, struct request_msg *msg)
+{
+	uint32_t mtu = mtu_bytes(shm_active_mtu(step->node->fabric));
+
+	if (unlikely(msg->local.len > mtu))
+		return step_fail(step, IBV_WC_LOC_LEN_ERR,
+				 "a datagram holds up to the MTU, %u bytes", mtu);
+	if (msg->wqe.qkey & OWN_QKEY)
+		msg->wqe.qkey = msg->from->qkey;
+	return STEP_OK;
+}
+
 enum outcome datagram_send(struct step *step, struct request_msg *msg, bool *finished)
 {
 	struct shm_fabric *fabric = step->node->fabric;
-	union ibv_gid dgid = { .global = { msg->wqe.dgid[0], msg->wqe.dgid[1] } };
+	union ibv_gid dgid = datagram_dgid(&msg->wqe);
 	bool multicast = gid_is_multicast(dgid);
 	enum outcome outcome;
 	uint32_t place = 0;
 
 	*finished = true;
-	if (unlikely(msg->length > UMBRA_MTU))
-		return step_fail(step, IBV_WC_LOC_LEN_ERR,
-				 "a datagram holds up to the MTU, %u bytes", UMBRA_MTU);
-	if (msg->wqe.qkey & OWN_QKEY)
-		msg->wqe.qkey = msg->from->qkey;
+	outcome = datagram_check(step, msg);
+	if (unlikely(outcome))
+		return outcome;
+	if (unlikely(datagram_is_remote(fabric, &msg->wqe)))
+		return STEP_REMOTE;
 	msg->to_qpn = msg->wqe.remote_qpn & SHM_ID_MASK;
 
 	if (multicast && msg->to_qpn != MULTICAST_QPN)
@@ -112,8 +90,8 @@ enum outcome datagram_send(struct step *step, struct request_msg *msg, bool *fin
 	if (!multicast && unlikely(!gid_is_local(fabric, dgid)))
 		return step_wait(step, STEP_NO_ANSWER, "no port has GID %s", gid_text(dgid).text);
 
-	build_header(msg, gid_load(&fabric->gids[msg->wqe.path.sgid_index % UMBRA_GID_TABLE_LEN]),
-		     dgid);
+	datagram_add_header(
+		msg, gid_load(&fabric->gids[msg->wqe.path.sgid_index % UMBRA_GID_TABLE_LEN]), dgid);
 	outcome = request_deliver(step, msg);
 	if (multicast && (outcome == STEP_OK || outcome_is_loss(outcome))) {
 		store_relaxed(&msg->from->sq.offset, place + 1);

@@ -7,13 +7,12 @@
 #include "device/express.h"
 #include "device/requester.h"
 
-#define RNR_RETRY_FOREVER 7
 #define NO_DEADLINE UINT64_MAX
 /* Each look for a receive takes a cache line from the peer, which needs it to post one. */
 #define RETRIES_PER_LOOK 64
 
 /* The specification's encoding: 10, 20, 30, 40, 60, 80, 120 microseconds and so on; 0 is longest. */
-static uint64_t rnr_timer_ns(uint32_t code)
+uint64_t rnr_timer_ns(uint32_t code)
 {
 	code = code % 32 ? code % 32 : 32;
 	if (code == 1)
@@ -102,17 +101,22 @@ bool engine_has_work(struct shm_qp *qp)
 	return has_work(qp, qp->state);
 }
 
+void engine_drained(struct node *node, struct shm_qp *qp, uint64_t state)
+{
+	if (atomic_exchange(&qp->sq.draining, SQ_DRAINED) == SQ_DRAINING_WITH_EVENT)
+		qp_raise(node, state, IBV_EVENT_SQ_DRAINED);
+}
+
 /* In SQD, only a request that has begun goes on. */
 static bool finish_draining(struct node *node, struct shm_qp *qp, uint64_t state)
 {
 	if (qp->sq.posted != qp->sq.done && (qp->sq.offset || qp->sq.wait != SQ_RUNNING))
 		return false;
-	if (atomic_exchange(&qp->sq.draining, SQ_DRAINED) == SQ_DRAINING_WITH_EVENT)
-		qp_raise(node, state, IBV_EVENT_SQ_DRAINED);
+	engine_drained(node, qp, state);
 	return true;
 }
 
-static void fail_request(struct step *step, struct shm_qp *qp, uint64_t state)
+void engine_fail(struct step *step, struct shm_qp *qp, uint64_t state)
 {
 	qp->sq.wait = SQ_RUNNING;
 	qp_release_receive(step->node, qp, shm_id_of(state));
@@ -133,7 +137,8 @@ step_the_long_way(struct step *step, struct shm_qp *qp, uint64_t state, struct r
 
 	if (likely(outcome == STEP_OK) && route)
 		express_learn(step, qp, state, route);
-	if (outcome == STEP_OK || outcome == STEP_AGAIN || outcome == STEP_FAILED)
+	if (outcome == STEP_OK || outcome == STEP_AGAIN || outcome == STEP_FAILED ||
+	    outcome == STEP_REMOTE)
 		return outcome;
 	return keep_waiting(step, qp, outcome);
 }
@@ -163,9 +168,9 @@ static enum engine_result run_held(struct step *step, struct shm_qp *qp, struct 
 			store_relaxed(&qp->sq.wait, SQ_RUNNING);
 			step->explain = false;
 		} else if (outcome == STEP_FAILED) {
-			fail_request(step, qp, state);
+			engine_fail(step, qp, state);
 		} else if (outcome != STEP_AGAIN) {
-			return ENGINE_WAITING;
+			return outcome == STEP_REMOTE ? ENGINE_REMOTE : ENGINE_WAITING;
 		}
 
 		if (!engine_has_work(qp))
@@ -174,12 +179,22 @@ static enum engine_result run_held(struct step *step, struct shm_qp *qp, struct 
 	}
 }
 
+/* A poster writes its index and then this word; the daemon clears the word and then looks. */
+static __attribute__((noinline)) enum engine_result hand_over(struct node *node, struct shm_qp *qp)
+{
+	if (!atomic_exchange(&qp->sq.rung, 1))
+		node->ops->notify(node, NOTICE_QP_DOORBELL, shm_id_of(qp->state), 0);
+	return ENGINE_IDLE;
+}
+
 enum engine_result engine_run(struct node *node, struct shm_qp *qp, struct route *route,
 			      unsigned int max_steps)
 {
 	enum engine_result result;
 	struct step step;
 
+	if (qp_is_on_wire(node->fabric, qp))
+		return hand_over(node, qp);
 	step.node = node;
 	step.guards[GUARD_ATOMIC_LOCK].word = NULL;
 	step.explain = false;
@@ -197,5 +212,5 @@ enum engine_result engine_run(struct node *node, struct shm_qp *qp, struct route
 		}
 		lane_leave(step.lane);
 	} while (result == ENGINE_IDLE && engine_has_work(qp));
-	return result;
+	return unlikely(result == ENGINE_REMOTE) ? hand_over(node, qp) : result;
 }

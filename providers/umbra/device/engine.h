@@ -8,14 +8,18 @@
 
 #include "device/qp.h"
 
+#define RNR_RETRY_FOREVER 7
+
 enum engine_result {
-	ENGINE_IDLE, /* nothing is left that could run */
+	ENGINE_IDLE, /* nothing is left that could run here */
 	ENGINE_BUSY, /* another thread is running the queue, and will see what was posted */
 	ENGINE_WAITING, /* the first request must be retried: see sq.wait */
 	ENGINE_MORE, /* the steps ran out */
+	ENGINE_REMOTE, /* only within the engine: the first request is for another host */
 };
 
 struct route;
+struct step;
 
 /*
  * Runs the send queue of @qp for up to @max_steps. The caller keeps @qp from being destroyed.
@@ -26,5 +30,13 @@ enum engine_result engine_run(struct node *node, struct shm_qp *qp, struct route
 
 /* Whether the queue has requests, and a state in which they execute. */
 bool engine_has_work(struct shm_qp *qp);
+
+/* For the holder of a send queue: its first request has failed, as @step says. */
+void engine_fail(struct step *step, struct shm_qp *qp, uint64_t state);
+
+/* For the holder of a send queue in SQD: no request is under way. */
+void engine_drained(struct node *node, struct shm_qp *qp, uint64_t state);
+
+uint64_t rnr_timer_ns(uint32_t code);
 
 #endif

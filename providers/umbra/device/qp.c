@@ -14,6 +14,7 @@ void qp_clear_queues(struct shm_qp *qp, uint32_t epoch)
 	qp->sq.psn = 0;
 	qp->sq.wait = SQ_RUNNING;
 	qp->sq.peer_state = 0;
+	qp->sq.rung = 0;
 	qp->sq.draining = SQ_DRAINED;
 	qp->rq_posted = WQ_FIRST_POS;
 	qp->responder = responder_word(epoch, 0, WQ_FIRST_POS);

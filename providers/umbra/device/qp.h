@@ -37,7 +37,7 @@ struct shm_sq {
 	_Atomic uint32_t wait; /* enum sq_wait */
 	_Atomic uint32_t watched; /* the daemon has a timer for it */
 	_Atomic uint32_t revoked; /* a key, since the last completion */
-	uint32_t pad0;
+	_Atomic uint32_t rung; /* the daemon will look at the queue without another doorbell */
 	_Atomic uint64_t wait_start;
 	_Atomic uint64_t wait_deadline; /* UINT64_MAX for none */
 	_Atomic uint64_t held; /* SRQ << 32 | the entry that a long message keeps between steps */
@@ -82,7 +82,11 @@ struct shm_qp {
 	_Atomic uint8_t owns_srq; /* it is this QP's receive queue, and is flushed with it */
 	_Atomic uint32_t qkey;
 	_Atomic uint32_t xrcd;
-	uint64_t pad1;
+	_Atomic uint8_t remote; /* dgid was not this host's when it was set */
+	_Atomic uint8_t max_rd_atomic;
+	_Atomic uint8_t traffic_class;
+	_Atomic uint8_t hop_limit;
+	uint32_t pad1;
 
 	struct shm_sq sq;
 
@@ -114,6 +118,11 @@ static inline enum ibv_qp_state qp_state(uint64_t word)
 static inline bool qp_type_is_reliable(uint32_t type)
 {
 	return type != IBV_QPT_UC && type != IBV_QPT_UD;
+}
+
+static inline bool qp_is_on_wire(struct shm_fabric *fabric, struct shm_qp *qp)
+{
+	return unlikely(load_relaxed(&qp->remote)) && fabric->wire_mtu;
 }
 
 static inline uint32_t qp_epoch(uint64_t word)

@@ -27,7 +27,7 @@ static enum outcome take_from_srq(struct responder *r)
 	}
 	if (r->holds_entry)
 		return STEP_OK;
-	if (unlikely(r->msg->offset)) {
+	if (unlikely(r->msg->offset) && r->msg->op->class == OP_SEND) {
 		sq->offset = 0;
 		return STEP_AGAIN;
 	}
@@ -273,11 +273,12 @@ enum outcome receive_send(struct responder *r)
 	    !rekey_invalidate(r->step, msg->wqe.imm, r->pd, msg->to_qpn, false))
 		return responder_refuse(r, NAK_RECV_INVALIDATE);
 
-	if (msg->length && cq_ring_place_for(msg->length) != CQE_DELIVERED &&
-	    can_stage(r, &buffers) && stage(r, &buffers, &outcome))
+	if (msg->length && request_is_whole(msg) &&
+	    cq_ring_place_for(msg->length) != CQE_DELIVERED && can_stage(r, &buffers) &&
+	    stage(r, &buffers, &outcome))
 		return outcome;
 
-	if (bulk_suits(msg->length) && msg->part == msg->length &&
+	if (bulk_suits(msg->length) && request_is_whole(msg) &&
 	    stage_in_bulk(r, &buffers, &outcome))
 		return outcome;
 

@@ -20,12 +20,24 @@ struct request_msg {
 	uint64_t old_value; /* an atomic's answer */
 	uint8_t header[sizeof(struct ibv_grh)]; /* a datagram's, which then leads its data */
 	uint8_t sl;
+
+	/* What only packets can say. */
+	bool unfinished; /* a send goes on beyond `length` */
+	bool accepted; /* a read that has had its PSNs, and now fetches a part */
+	bool duplicate; /* the same a second time, when its requester may not need it */
+	const char *flaw; /* why its packets are not a valid request, or NULL */
+
 	struct sgl local; /* the requester's buffers: the data, or where it goes */
 };
 
 static inline bool request_ends(const struct request_msg *msg)
 {
-	return msg->offset + msg->part == msg->length;
+	return msg->offset + msg->part == msg->length && !msg->unfinished;
+}
+
+static inline bool request_is_whole(const struct request_msg *msg)
+{
+	return !msg->offset && request_ends(msg);
 }
 
 /*

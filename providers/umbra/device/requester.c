@@ -8,7 +8,6 @@
 #include "device/datagram.h"
 #include "device/fault.h"
 #include "device/rekey.h"
-#include "device/request.h"
 
 /* Bounds how long a step keeps a revoker waiting. */
 #define STEP_BYTES (1u << 20)
@@ -72,6 +71,21 @@ static enum outcome load_request(struct step *step, struct request_msg *msg, uin
 				 "an atomic needs a buffer of 8 bytes, not %" PRIu64,
 				 msg->local.len);
 	return STEP_OK;
+}
+
+enum outcome requester_load(struct step *step, struct shm_qp *qp, uint64_t state, uint32_t pos,
+			    struct request_msg *msg)
+{
+	step->guards[GUARD_REQUESTER] = (struct guard){ &qp->state, state };
+	step->guards[GUARD_RESPONDER].word = NULL;
+	step->guards[GUARD_SRQ].word = NULL;
+	msg->from = qp;
+	msg->from_qpn = shm_id_of(state);
+	msg->sl = 0;
+	msg->list = NULL;
+	msg->unfinished = msg->accepted = msg->duplicate = false;
+	msg->flaw = NULL;
+	return load_request(step, msg, pos);
 }
 
 static void plan_part(struct request_msg *msg)
@@ -190,6 +204,12 @@ static enum outcome transmit(struct step *step, struct request_msg *msg, bool *f
 	return outcome;
 }
 
+void requester_note_loss(struct step *step, const struct request_msg *msg, uint32_t length)
+{
+	umbra_log(UMBRA_LOG_WARN, "QP %#x: %s of %u bytes was dropped: %s", msg->from_qpn,
+		  msg->op->name, length, step->why);
+}
+
 enum outcome requester_step(struct step *step, struct shm_qp *qp, uint64_t state)
 {
 	bool reliable = qp_type_is_reliable(qp->type);
@@ -199,14 +219,7 @@ enum outcome requester_step(struct step *step, struct shm_qp *qp, uint64_t state
 	enum outcome outcome;
 	uint32_t length;
 
-	step->guards[GUARD_REQUESTER] = (struct guard){ &qp->state, state };
-	step->guards[GUARD_RESPONDER].word = NULL;
-	step->guards[GUARD_SRQ].word = NULL;
-	msg.from = qp;
-	msg.from_qpn = shm_id_of(state);
-	msg.sl = 0;
-	msg.list = NULL;
-	outcome = load_request(step, &msg, load_relaxed(&qp->sq.done));
+	outcome = requester_load(step, qp, state, load_relaxed(&qp->sq.done), &msg);
 	if (unlikely(outcome))
 		return outcome;
 	plan_part(&msg);
@@ -226,8 +239,7 @@ enum outcome requester_step(struct step *step, struct shm_qp *qp, uint64_t state
 	if (unlikely(outcome == STEP_FAILED || outcome_is_loss(outcome)))
 		qp_release_receive(step->node, qp, msg.from_qpn);
 	if (!reliable && unlikely(outcome_is_loss(outcome))) {
-		umbra_log(UMBRA_LOG_WARN, "QP %#x: %s of %u bytes was dropped: %s", msg.from_qpn,
-			  msg.op->name, length, step->why);
+		requester_note_loss(step, &msg, length);
 		outcome = STEP_OK;
 	}
 	if (unlikely(outcome || !finished))

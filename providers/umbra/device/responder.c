@@ -39,7 +39,7 @@ static enum outcome wait_for_room(struct responder *r)
 enum outcome responder_refuse(struct responder *r, enum nak nak)
 {
 	bool reliable = qp_type_is_reliable(r->qp->type);
-	bool harms_qp = reliable || nak >= NAK_RECV_LENGTH;
+	bool harms_qp = (reliable || nak >= NAK_RECV_LENGTH) && !r->msg->duplicate;
 	struct step *step = r->step;
 	char cause[WHY_LEN];
 
@@ -114,7 +114,7 @@ static enum outcome check_connection(struct responder *r)
 		return step_wait(r->step, STEP_NO_ANSWER,
 				 "the peer, QP %#x, expects GID %s, but ours is %s", msg->to_qpn,
 				 gid_text(gid_load(&qp->dgid)).text, gid_text(sgid).text);
-	if (unlikely(responder_psn(r->word) != msg->psn) && type != IBV_QPT_UC)
+	if (unlikely(responder_psn(r->word) != msg->psn) && type != IBV_QPT_UC && !msg->accepted)
 		return step_wait(r->step, STEP_NO_ANSWER,
 				 "the peer, QP %#x, expects PSN %#x, not %#x", msg->to_qpn,
 				 responder_psn(r->word), msg->psn);
@@ -180,6 +180,8 @@ static enum outcome check_operation(struct responder *r)
 	uint32_t ours = r->qp->mtu;
 	uint32_t theirs = msg->from->mtu;
 
+	if (unlikely(msg->flaw))
+		return responder_refuse_for(r, NAK_INVALID, "%s", msg->flaw);
 	if (unlikely(rights_needed(msg) & ~r->qp->access))
 		return responder_refuse_for(r, NAK_INVALID, "its qp_access_flags lack %s",
 					    access_text(rights_needed(msg)).text);
@@ -290,7 +292,7 @@ enum outcome responder_handle(struct step *step, struct request_msg *msg)
 	if (r.holds_entry)
 		receive_settle(&r, outcome);
 	named_point(request_executed);
-	if (likely(!outcome) && request_ends(msg) && r.qp->type != IBV_QPT_UD)
+	if (likely(!outcome) && request_ends(msg) && r.qp->type != IBV_QPT_UD && !msg->accepted)
 		qp_advance_responder(r.qp, r.word, msg->packets, msg->op->takes_recv && !r.srq.id);
 	return outcome;
 }

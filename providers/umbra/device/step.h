@@ -15,6 +15,7 @@ enum outcome {
 	STEP_NO_ANSWER, /* the request would be lost on a wire */
 	STEP_DROPPED, /* an unreliable request was refused, and its sender is not told */
 	STEP_NO_RESOURCE, /* this process lacks something for now */
+	STEP_REMOTE, /* it is for another host, which only the daemon reaches */
 	STEP_FAILED, /* with step.status */
 };
 

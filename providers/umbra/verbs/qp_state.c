@@ -51,6 +51,7 @@ static void share_attrs(struct umbra_qp *qp)
 	shm->rnr_retry = attr->rnr_retry;
 	shm->min_rnr_timer = attr->min_rnr_timer;
 	shm->max_dest_rd_atomic = attr->max_dest_rd_atomic;
+	shm->max_rd_atomic = attr->max_rd_atomic;
 }
 
 /* Another context that holds an XRC target may have set these. */
@@ -88,6 +89,10 @@ static void set_attrs(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int m
 		gid_store(&shm->sgid,
 			  gid_load(&qp->ctx->node->fabric->gids[attr->ah_attr.grh.sgid_index]));
 		gid_store(&shm->dgid, attr->ah_attr.grh.dgid);
+		shm->traffic_class = attr->ah_attr.grh.traffic_class;
+		shm->hop_limit = attr->ah_attr.grh.hop_limit;
+		shm->remote = shm->type != IBV_QPT_UD &&
+			      !gid_is_local(qp->ctx->node->fabric, attr->ah_attr.grh.dgid);
 	}
 	/* The kernel drops a PSN's high bits too. */
 	if (mask & IBV_QP_RQ_PSN)
@@ -135,6 +140,7 @@ static void advance(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int mas
 
 static int modify(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
+	struct node *node = qp->ctx->node;
 	uint64_t state = qp->shm->state;
 	enum ibv_qp_state from = qp_state(state);
 	enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : from;
@@ -163,6 +169,9 @@ static int modify(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int mask)
 		set_attrs(qp, attr, mask, state);
 		advance(qp, attr, mask, state, to);
 	}
+	/* The daemon may hold an entry of the SRQ for a message that will now never end. */
+	if ((to == IBV_QPS_RESET || to == IBV_QPS_ERR) && qp_is_on_wire(node->fabric, qp->shm))
+		node->ops->notify(node, NOTICE_QP_DOORBELL, qp->qpn, 0);
 	umbra_log(UMBRA_LOG_INFO, "QP %#x went from %s to %s", qp->qpn, qp_state_name(from),
 		  qp_state_name(to));
 	return 0;
@@ -205,7 +214,7 @@ int umbra_query_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int mask,
 	attr->cur_qp_state = attr->qp_state;
 	attr->sq_draining = attr->qp_state == IBV_QPS_SQD && qp->shm->sq.draining;
 	if (ibqp->qp_type == IBV_QPT_UD)
-		attr->path_mtu = IBV_MTU_4096;
+		attr->path_mtu = shm_active_mtu(qp->ctx->node->fabric);
 	attr->sq_psn = qp->shm->sq.psn;
 	attr->rq_psn = responder_psn(qp->shm->responder);
 	pthread_mutex_unlock(&qp->lock);

@@ -258,9 +258,10 @@ static void readable(struct loop_watch *watch, uint32_t events)
 	struct wire_socket *sock = container_of(watch, struct wire_socket, watch);
 	int count = READ_DATAGRAMS;
 
-	for (int i = 0; i < READS_PER_TURN && count == READ_DATAGRAMS; i++)
+	for (int i = 0; i < READS_PER_TURN && count == READ_DATAGRAMS; i++) {
 		count = read_datagrams(sock);
-	wire_end_batch();
+		wire_end_batch();
+	}
 }
 
 static int set_option(int fd, int level, int name, int value)

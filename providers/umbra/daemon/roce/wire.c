@@ -7,7 +7,7 @@
 #include "daemon/conn.h"
 #include "daemon/heap.h"
 #include "daemon/netdev.h"
-#include "daemon/roce/socket.h"
+#include "daemon/roce/flow.h"
 #include "daemon/row.h"
 #include "device/gid.h"
 #include "device/qp.h"
@@ -164,7 +164,7 @@ void wire_receive(struct wire_socket *sock, struct roce_route *route, const uint
 		 !wire_socket_between(route->dgid, route->sgid))
 		drop(sock, route, WIRE_STRAY, "its source is not another host");
 	else if (packet.dest_qpn != GSI_QPN)
-		drop(sock, route, WIRE_STRAY, "it is not for QP 1");
+		train_add(sock, route, &packet);
 	else if (packet.opcode == (ROCE_UD | ROCE_SEND_ONLY) && packet.qkey == GSI_QKEY &&
 		 mad_handler)
 		mad_handler(route, packet.payload, packet.length);
@@ -174,7 +174,8 @@ void wire_receive(struct wire_socket *sock, struct roce_route *route, const uint
 
 void wire_end_batch(void)
 {
-	wire_flush();
+	train_finish();
+	flow_serve_queue();
 }
 
 void wire_show(struct json_object *rows)

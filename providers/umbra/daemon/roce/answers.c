@@ -1,0 +1,231 @@
+// SPDX-License-Identifier: MIT
+/* What a reliable requester does with ACKs, NAKs and the answers to reads and atomics. */
+#include <inttypes.h>
+
+#include "daemon/roce/sender.h"
+#include "device/engine.h"
+
+#define SHORTEST_INTERVAL_NS 1000000
+
+static void measure_round_trip(struct sender *sender, uint64_t now)
+{
+	uint64_t sample = now - sender->timed_at;
+
+	sender->round_trip = sender->round_trip ? (7 * sender->round_trip + sample) / 8 : sample;
+	sender->timed_at = 0;
+}
+
+static void advance(struct sender *sender, uint32_t psn)
+{
+	if (psn == sender->acked)
+		return;
+	sender->window += psn - sender->acked;
+	sender->acked = psn;
+	if (psn_before(sender->next, psn))
+		sender->next = psn;
+	while (sender->num_asked &&
+	       !psn_before(psn, sender->asked[sender->first_asked % UMBRA_MAX_RD_ATOMIC])) {
+		sender->first_asked++;
+		sender->num_asked--;
+	}
+
+	sender->last_answer = umbra_now();
+	if (sender->timed_at && psn_before(sender->timed, psn))
+		measure_round_trip(sender, sender->last_answer);
+	if (sender->round_trip)
+		sender->interval = SHORTEST_INTERVAL_NS + 2 * sender->round_trip;
+	sender->due = 0;
+	sender->tries = 0;
+	sender->rnr_naks = 0;
+	sender->paused = false;
+	sender->rewound = false;
+	sender->peer_is_astray = false;
+}
+
+/*
+ * The peer has executed all before @psn. Returns false if that includes a request whose reply is
+ * still missing, and so was lost.
+ */
+static bool acknowledge(struct sender *sender, uint32_t psn)
+{
+	for (uint32_t pos = sender->done; pos != sender->begun; pos++) {
+		const struct flight *flight = flight_at(sender, pos);
+
+		if (!psn_before(flight->psn, psn))
+			break;
+		if (!needs_reply(flight->opcode) || flight_is_before(flight, sender->acked))
+			continue;
+		if (psn_before(sender->acked, flight->psn))
+			advance(sender, flight->psn);
+		if (sender->acked != psn && !sender->rewound)
+			sender_rewind(sender, true);
+		return sender->acked == psn;
+	}
+	advance(sender, psn);
+	return true;
+}
+
+static enum outcome take_rnr_nak(struct step *step, struct flow *flow, uint32_t timer)
+{
+	struct sender *sender = &flow->sender;
+	uint32_t retries = flow->qp->rnr_retry;
+
+	flow->sock->counters[WIRE_RNR_NAKS]++;
+	if (sender->paused)
+		return STEP_OK;
+	if (retries != RNR_RETRY_FOREVER && sender->rnr_naks >= retries)
+		return step_fail(step, IBV_WC_RNR_RETRY_EXC_ERR,
+				 "the peer, QP %#x at %s, has posted no receive "
+				 "(rnr_retry %u gave it %" PRIu64 " us)",
+				 flow->dest_qpn, gid_address_text(flow->route.dgid).text, retries,
+				 retries * rnr_timer_ns(timer));
+	sender_rewind(sender, true);
+	sender->rnr_naks++;
+	sender->tries = 0;
+	sender->paused = true;
+	sender->due = umbra_now() + rnr_timer_ns(timer);
+	return STEP_OK;
+}
+
+static enum outcome take_nak(struct step *step, struct flow *flow, uint32_t reason)
+{
+	static const struct {
+		enum ibv_wc_status status;
+		const char *cause;
+	} naks[] = {
+		[ROCE_NAK_INVALID] = { IBV_WC_REM_INV_REQ_ERR,
+				       "its receive is too short, or its access flags, path MTU or "
+				       "max_dest_rd_atomic do not allow it" },
+		[ROCE_NAK_ACCESS] = { IBV_WC_REM_ACCESS_ERR,
+				      "the rkey is not valid for that range and those rights" },
+		[ROCE_NAK_OPERATION] = { IBV_WC_REM_OP_ERR,
+					 "its receive's buffer or its CQ has failed" },
+	};
+
+	if (reason == ROCE_NAK_SEQUENCE) {
+		if (!flow->sender.paused)
+			sender_rewind(&flow->sender, true);
+		return STEP_OK;
+	}
+	if (reason >= ARRAY_SIZE(naks))
+		return step_fail(step, IBV_WC_BAD_RESP_ERR,
+				 "the peer, QP %#x at %s, has sent a NAK with unknown code %u",
+				 flow->dest_qpn, gid_address_text(flow->route.dgid).text, reason);
+	return step_fail(step, naks[reason].status, "QP %#x at %s refused it: %s", flow->dest_qpn,
+			 gid_address_text(flow->route.dgid).text, naks[reason].cause);
+}
+
+static bool suits_flight(const struct flow *flow, const struct train *train,
+			 const struct flight *flight, uint32_t offset)
+{
+	unsigned int class = opcode_info(flight->opcode)->class;
+	bool is_atomic = roce_traits(train->first.opcode) & ROCE_ATOMIC_ACK_ETH;
+
+	if (!needs_reply(flight->opcode) || is_atomic != (class == OP_ATOMIC) ||
+	    train->packets > flow->sender.sent - flow->sender.acked ||
+	    train->packets > flight->packets - offset / flow->mtu)
+		return false;
+	if (class != OP_READ)
+		return !train->length;
+	return train_suits_mtu(train, flow->mtu) &&
+	       train->length ==
+		       min_u64((uint64_t)train->packets * flow->mtu, flight->length - offset);
+}
+
+/* It is the next that the first flight lacks. */
+static enum outcome take_reply(struct step *step, struct flow *flow, const struct train *train)
+{
+	struct sender *sender = &flow->sender;
+	const struct flight *flight = flight_at(sender, sender->done);
+	uint32_t offset = (sender->acked - flight->psn) * flow->mtu;
+	enum copy_result result;
+	struct request_msg msg;
+	enum outcome outcome;
+	struct sgl data;
+
+	if (!suits_flight(flow, train, flight, offset))
+		return step_fail(step, IBV_WC_BAD_RESP_ERR,
+				 "the peer, QP %#x at %s, has answered with %s of %u bytes, "
+				 "and our path MTU is %u",
+				 flow->dest_qpn, gid_address_text(flow->route.dgid).text,
+				 roce_operation_name(train->last.opcode), train->last.length,
+				 flow->mtu);
+	if (opcode_info(flight->opcode)->class == OP_ATOMIC)
+		sgl_of_part(&data, &train->first.original, 0, sizeof(uint64_t));
+	else
+		sgl_of_part(&data, train->bytes, offset, train->length);
+
+	outcome = sender_reload(step, flow, sender->done, &msg);
+	if (outcome)
+		return outcome;
+	result = sgl_copy(step, &msg.local, &data, offset, data.len - offset, false);
+	if (result)
+		return request_copy_failed(step, result);
+	advance(sender, sender->acked + train->packets);
+	return STEP_OK;
+}
+
+static bool is_plain_ack(const struct roce_packet *packet)
+{
+	return packet->opcode % ROCE_OPERATIONS == ROCE_ACKNOWLEDGE &&
+	       (packet->syndrome & ROCE_SYNDROME_MASK) == ROCE_ACK;
+}
+
+static enum outcome take_held(struct step *step, struct flow *flow, struct train *train)
+{
+	struct sender *sender = &flow->sender;
+	bool is_reply = train->first.opcode % ROCE_OPERATIONS != ROCE_ACKNOWLEDGE;
+	uint8_t syndrome = train->first.syndrome;
+	/* An ACK names the last packet that was executed, and all else the first that was not. */
+	int32_t ahead = psn_distance(train->psn + is_plain_ack(&train->first), sender->acked);
+	uint32_t outstanding = sender->sent - sender->acked;
+	enum outcome outcome;
+
+	if (ahead < 0 && (uint32_t)-ahead < train->packets) {
+		train_skip(train, -ahead);
+		ahead = 0;
+	}
+	if (ahead < 0 || (uint32_t)ahead > outstanding) {
+		sender->peer_is_astray = outstanding && !is_reply && !sender->round_trip;
+		sender->stray_psn = (sender->acked + ahead) & PSN_MASK;
+		train_drop(train, WIRE_DUPLICATE, "no request waits for it");
+		return STEP_OK;
+	}
+	if (!acknowledge(sender, sender->acked + ahead)) {
+		train_drop(train, WIRE_OUT_OF_ORDER, "an earlier answer is missing");
+		return STEP_OK;
+	}
+
+	outcome = sender_retire(step, flow);
+	if (outcome || sender->acked == sender->sent || is_plain_ack(&train->first))
+		return outcome;
+	if (is_reply)
+		return take_reply(step, flow, train);
+	if ((syndrome & ROCE_SYNDROME_MASK) == ROCE_RNR_NAK)
+		return take_rnr_nak(step, flow, syndrome & ~ROCE_SYNDROME_MASK);
+	if ((syndrome & ROCE_SYNDROME_MASK) == ROCE_NAK)
+		return take_nak(step, flow, syndrome & ~ROCE_SYNDROME_MASK);
+	return STEP_OK;
+}
+
+void sender_take(struct flow *flow, struct train *train)
+{
+	struct sender *sender = &flow->sender;
+	struct step step;
+
+	if (sender->acked == sender->sent) {
+		train_drop(train, WIRE_DUPLICATE, "no request waits for it");
+		return;
+	}
+	if (!flow_hold(flow, &step))
+		return;
+	if (take_held(&step, flow, train) == STEP_FAILED)
+		engine_fail(&step, flow->qp, flow->state);
+	flow_release(flow, &step);
+
+	/* If the probe alone has arrived, what followed it the first time is lost too. */
+	if (sender->probing && sender->acked == sender->probe_end && sender->acked != sender->sent)
+		sender_rewind(sender, true);
+	sender->probing &= psn_before(sender->acked, sender->probe_end);
+	flow_queue(flow);
+}

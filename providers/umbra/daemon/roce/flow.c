@@ -1,0 +1,250 @@
+// SPDX-License-Identifier: MIT
+#include "daemon/roce/flow.h"
+
+#include <stdlib.h>
+
+#include "daemon/queues.h"
+#include "daemon/roce/receiver.h"
+#include "daemon/roce/sender.h"
+#include "daemon/roce/unreliable.h"
+
+#define FLOWS_PER_TURN 16
+
+static void queue_is_due(struct loop_timer *timer)
+{
+	flow_serve_queue();
+}
+
+static TAILQ_HEAD(, flow) queue = TAILQ_HEAD_INITIALIZER(queue);
+static struct loop_timer queue_timer = { .expired = queue_is_due };
+
+static uint8_t service_of(uint32_t type)
+{
+	switch (type) {
+	case IBV_QPT_RC:
+		return ROCE_RC;
+	case IBV_QPT_UC:
+		return ROCE_UC;
+	case IBV_QPT_UD:
+		return ROCE_UD;
+	default:
+		return ROCE_XRC;
+	}
+}
+
+void flow_send(struct flow *flow, struct roce_packet *packet)
+{
+	packet->opcode = service_of(flow->type) | packet->opcode % ROCE_OPERATIONS;
+	packet->dest_qpn = flow->dest_qpn;
+	if (flow->sock)
+		wire_send(flow->sock, &flow->route, flow->qpn, packet);
+}
+
+void train_drop(const struct train *train, enum wire_counter counter, const char *why)
+{
+	train->sock->counters[counter] += train->packets;
+	umbra_log(UMBRA_LOG_DEBUG, "dropped %s with PSN %#x from %s for QP %#x: %s",
+		  roce_operation_name(train->first.opcode), train->psn,
+		  gid_address_text(train->route.sgid).text, train->first.dest_qpn, why);
+}
+
+void step_begin(struct step *step)
+{
+	*step = (struct step){
+		.node = device_node,
+		.lane = lane_enter(device_node),
+		.explain = umbra_log_enabled(UMBRA_LOG_DEBUG),
+	};
+}
+
+bool flow_hold(struct flow *flow, struct step *step)
+{
+	uint32_t none = 0;
+
+	step_begin(step);
+	if (!atomic_compare_exchange_strong(&flow->qp->sq.owner, &none, device_node->id)) {
+		step_end(step);
+		return false;
+	}
+	step->guards[GUARD_REQUESTER] = (struct guard){ &flow->qp->state, flow->state };
+	if (step_still_valid(step))
+		return true;
+	flow_release(flow, step);
+	flow_queue(flow);
+	return false;
+}
+
+void flow_release(struct flow *flow, struct step *step)
+{
+	uint32_t self = device_node->id;
+
+	/* A reset may have taken the queue over. */
+	atomic_compare_exchange_strong(&flow->qp->sq.owner, &self, 0);
+	step_end(step);
+}
+
+void flow_queue(struct flow *flow)
+{
+	if (!flow->queued)
+		TAILQ_INSERT_TAIL(&queue, flow, link);
+	flow->queued = true;
+	if (!queue_timer.pending)
+		loop_timer_set(&queue_timer, 0);
+}
+
+static void dequeue(struct flow *flow)
+{
+	if (flow->queued)
+		TAILQ_REMOVE(&queue, flow, link);
+	flow->queued = false;
+}
+
+/* A timer that is early stays as it is: moving it with each ACK would cost a system call. */
+void flow_wake_at(struct flow *flow, uint64_t when)
+{
+	if (!flow->timer.pending || when < flow->timer.deadline)
+		loop_timer_set(&flow->timer, when);
+}
+
+static void wake(struct loop_timer *timer)
+{
+	flow_queue(container_of(timer, struct flow, timer));
+}
+
+static void stop(struct flow *flow)
+{
+	dequeue(flow);
+	loop_timer_cancel(&flow->timer);
+	receiver_abandon(flow);
+}
+
+static void end(struct qp *qp)
+{
+	stop(qp->flow);
+	free(qp->flow);
+	qp->flow = NULL;
+}
+
+void flow_destroy(struct qp *qp)
+{
+	if (!qp->flow)
+		return;
+	receiver_bequeath(qp->flow);
+	end(qp);
+}
+
+static struct flow *start(struct qp *qp)
+{
+	struct flow *flow = calloc(1, sizeof(*flow));
+	struct shm_qp *shm = qp->object.shm;
+
+	if (!flow)
+		return NULL;
+	flow->qp = shm;
+	flow->qpn = qp->object.id;
+	flow->dest_qpn = shm->dest_qpn & SHM_ID_MASK;
+	flow->type = shm->type;
+	flow->mtu = mtu_bytes(shm->mtu);
+	flow->route.sgid = gid_load(&shm->sgid);
+	flow->route.dgid = gid_load(&shm->dgid);
+	flow->timer.expired = wake;
+	receiver_init(flow);
+	return flow;
+}
+
+static bool is_current(const struct flow *flow, uint64_t state)
+{
+	return qp_same_epoch(flow->state, state) &&
+	       (flow->type == IBV_QPT_UD ||
+		(gid_equal(flow->route.sgid, gid_load(&flow->qp->sgid)) &&
+		 gid_equal(flow->route.dgid, gid_load(&flow->qp->dgid))));
+}
+
+/* Catches up with what the application has done to the QP. NULL unless that can use the wire. */
+static struct flow *flow_of(struct qp *qp)
+{
+	struct shm_qp *shm = qp->object.shm;
+	uint64_t state = shm->state;
+	struct flow *flow;
+
+	if (qp->flow && !is_current(qp->flow, state))
+		end(qp);
+	if (qp_state(state) < IBV_QPS_RTR || qp_state(state) > IBV_QPS_SQE) {
+		if (qp->flow)
+			stop(qp->flow);
+		return NULL;
+	}
+	if (!qp->flow && (shm->remote || shm->type == IBV_QPT_UD))
+		qp->flow = start(qp);
+	flow = qp->flow;
+	if (flow) {
+		flow->state = state;
+		flow->sock = wire_socket_between(flow->route.sgid, flow->route.dgid);
+		flow->route.traffic_class = shm->traffic_class;
+		flow->route.hop_limit = shm->hop_limit;
+	}
+	return flow;
+}
+
+void flow_doorbell(struct qp *qp)
+{
+	struct shm_qp *shm = qp->object.shm;
+	struct flow *flow;
+
+	/* Before the state is read: see hand_over() in the engine. */
+	shm->sq.rung = 0;
+	flow = flow_of(qp);
+	if (flow)
+		flow_queue(flow);
+}
+
+void flow_serve_queue(void)
+{
+	for (int i = 0; i < FLOWS_PER_TURN && !TAILQ_EMPTY(&queue); i++) {
+		struct flow *flow = TAILQ_FIRST(&queue);
+		bool more;
+
+		dequeue(flow);
+		flow = flow_of(qp_find(flow->qpn));
+		if (!flow)
+			continue;
+		if (qp_type_is_reliable(flow->type)) {
+			more = receiver_answer(flow);
+			more |= sender_run(flow);
+		} else {
+			more = unreliable_run(flow);
+		}
+		if (more) {
+			flow_queue(flow);
+			break;
+		}
+	}
+	if (TAILQ_EMPTY(&queue))
+		loop_timer_cancel(&queue_timer);
+	else if (!queue_timer.pending)
+		loop_timer_set(&queue_timer, 0);
+	wire_flush();
+}
+
+void flow_receive(struct train *train)
+{
+	bool is_request = roce_traits(train->first.opcode) & ROCE_REQUEST;
+	uint8_t service = train->first.opcode & ROCE_SERVICE_MASK;
+	struct qp *qp = qp_find(train->first.dest_qpn);
+	struct flow *flow = qp && service != ROCE_UD ? flow_of(qp) : NULL;
+
+	if (service == ROCE_UD)
+		receiver_take_datagram(train);
+	else if (!qp)
+		receiver_answer_for_the_dead(train);
+	else if (!flow || flow->sock != train->sock ||
+		 !gid_equal(flow->route.dgid, train->route.sgid))
+		train_drop(train, WIRE_STRAY, "the QP is not connected to that address");
+	else if (service != service_of(flow->type) ||
+		 flow->type == (is_request ? IBV_QPT_XRC_SEND : IBV_QPT_XRC_RECV))
+		train_drop(train, WIRE_STRAY, "the QP is of another type");
+	else if (is_request)
+		receiver_take(flow, train);
+	else
+		sender_take(flow, train);
+}

@@ -1,0 +1,248 @@
+// SPDX-License-Identifier: MIT
+#include "daemon/roce/receiver.h"
+
+#include "daemon/heap.h"
+#include "daemon/roce/segment.h"
+#include "device/datagram.h"
+
+#define EXECUTION_TRIES 8
+
+void receiver_init(struct flow *flow)
+{
+	struct receiver *receiver = &flow->receiver;
+	struct shm_qp *peer = &receiver->peer;
+
+	peer->state = qp_word(flow->dest_qpn, 0, IBV_QPS_RTS);
+	peer->type = flow->type == IBV_QPT_XRC_RECV ? IBV_QPT_XRC_SEND : flow->type;
+	peer->dest_qpn = flow->qpn;
+	peer->mtu = flow->qp->mtu;
+	gid_store(&peer->sgid, flow->route.dgid);
+	gid_store(&peer->dgid, flow->route.sgid);
+	receiver->expected = responder_psn(flow->qp->responder);
+}
+
+void receiver_abandon(struct flow *flow)
+{
+	qp_release_receive(device_node, &flow->receiver.peer, flow->dest_qpn);
+	flow->receiver.offset = 0;
+}
+
+enum outcome receiver_execute(struct step *step, struct request_msg *msg)
+{
+	enum outcome outcome = STEP_AGAIN;
+
+	step_begin(step);
+	for (int i = 0; i < EXECUTION_TRIES && outcome == STEP_AGAIN; i++) {
+		memset(step->guards, 0, sizeof(step->guards));
+		outcome = responder_handle(step, msg);
+	}
+	step_end(step);
+	return outcome;
+}
+
+static void answer(struct flow *flow, uint8_t syndrome)
+{
+	struct receiver *receiver = &flow->receiver;
+
+	/* A NAK acknowledges all before it. */
+	if (syndrome != ROCE_ACK || !receiver->answer_due)
+		receiver->syndrome = syndrome;
+	receiver->answer_due = true;
+	flow_queue(flow);
+}
+
+/* Returns what is wrong with the train as the next part of @msg, or NULL. */
+static const char *find_flaw(const struct flow *flow, const struct train *train,
+			     const struct request_msg *msg)
+{
+	const struct receiver *receiver = &flow->receiver;
+	uint64_t end = (uint64_t)receiver->offset + train->length;
+
+	if (train->starts && receiver->offset)
+		return "it begins before the previous message has ended";
+	if (!train->starts &&
+	    (!receiver->offset ||
+	     opcode_info(roce_wr_opcode(receiver->first.opcode))->class != msg->op->class))
+		return "its first packet is missing";
+	if (!train_suits_mtu(train, flow->mtu))
+		return "its packets do not suit the path MTU, which must be the same at both ends";
+	if (end > UMBRA_MAX_MESSAGE || msg->length > UMBRA_MAX_MESSAGE)
+		return "it is longer than any message";
+	if (msg->op->class == OP_WRITE && (train->ends ? end != msg->length : end >= msg->length))
+		return "its packets do not add up to its length";
+	if (msg->wqe.opcode == WR_ATOMIC_WRITE && msg->length != sizeof(uint64_t))
+		return "it is not of 8 bytes";
+	if (msg->op->class == OP_FLUSH && !msg->wqe.imm)
+		return "it has no placement type";
+	return NULL;
+}
+
+static void describe(struct flow *flow, const struct train *train, struct request_msg *msg)
+{
+	struct receiver *receiver = &flow->receiver;
+	bool continues = !train->starts && receiver->offset;
+
+	segment_join(msg, &receiver->peer, continues ? &receiver->first : &train->first,
+		     &train->last);
+	if (!continues)
+		msg->psn = train->psn;
+	msg->flaw = find_flaw(flow, train, msg);
+	if (msg->flaw)
+		msg->psn = responder_psn(flow->qp->responder);
+	msg->offset = receiver->offset;
+	msg->part = train->length;
+	msg->packets = (train->psn + train->packets - msg->psn) & PSN_MASK;
+	sgl_of_part(&msg->local, train->bytes, msg->offset, msg->part);
+
+	if (msg->op->class == OP_SEND) {
+		msg->length = msg->offset + msg->part;
+		msg->unfinished = !train->ends;
+	} else if (msg->op->class == OP_READ) {
+		/* This only checks it and takes its PSNs. The reply fetches the bytes. */
+		msg->offset = msg->length;
+		msg->packets = packets_for(msg->length, flow->mtu);
+	} else if (msg->op->class == OP_ATOMIC) {
+		msg->part = msg->length;
+	}
+}
+
+static void move_on(struct flow *flow, const struct train *train, const struct request_msg *msg)
+{
+	struct receiver *receiver = &flow->receiver;
+
+	if (train->starts)
+		receiver->first = train->first;
+	receiver->offset = train->ends ? 0 : receiver->offset + train->length;
+	receiver->expected = (msg->psn + msg->packets) & PSN_MASK;
+	receiver->msn += train->ends;
+}
+
+static void note_executed(struct flow *flow, const struct train *train,
+			  const struct request_msg *msg)
+{
+	struct receiver *receiver = &flow->receiver;
+
+	move_on(flow, train, msg);
+	receiver->in_gap = false;
+	if ((receiver->syndrome & ROCE_SYNDROME_MASK) == ROCE_RNR_NAK)
+		receiver->syndrome = ROCE_ACK;
+
+	if (msg->op->class == OP_ATOMIC) {
+		uint32_t slot = receiver->num_atomics++ % UMBRA_MAX_RD_ATOMIC;
+
+		receiver->atomics[slot].psn = train->psn;
+		receiver->atomics[slot].original = msg->old_value;
+	}
+	if (needs_reply(msg->wqe.opcode))
+		reply_add(flow, &(struct reply){ .request = train->first,
+						 .msn = receiver->msn,
+						 .original = msg->old_value });
+	else if (train->last.ack_request || train->ends)
+		answer(flow, ROCE_ACK);
+}
+
+static void take_in_order(struct flow *flow, const struct train *train)
+{
+	struct receiver *receiver = &flow->receiver;
+	struct request_msg msg;
+	enum outcome outcome;
+	struct step step;
+
+	describe(flow, train, &msg);
+	if (needs_reply(msg.wqe.opcode) && !reply_has_room(flow)) {
+		train_drop(train, WIRE_STRAY, "too many reads and atomics are under way");
+		return;
+	}
+	outcome = receiver_execute(&step, &msg);
+	if (outcome == STEP_OK) {
+		note_executed(flow, train, &msg);
+	} else if (outcome == STEP_FAILED) {
+		receiver_refuse(flow, train->psn, step.status);
+	} else if (outcome == STEP_NO_RECEIVE) {
+		receiver->in_gap = true;
+		receiver->gap = 0;
+		answer(flow, ROCE_RNR_NAK | flow->qp->min_rnr_timer % 32);
+	} else {
+		train_drop(train, WIRE_STRAY, step.why);
+	}
+}
+
+/* One NAK for each gap, and another if the requester has gone back and that is lost as well. */
+static void take_early(struct flow *flow, const struct train *train, uint32_t ahead)
+{
+	struct receiver *receiver = &flow->receiver;
+
+	train_drop(train, WIRE_OUT_OF_ORDER, "an earlier packet is missing");
+	if (!receiver->in_gap || (ahead == 1 && receiver->gap > 1))
+		answer(flow, ROCE_NAK | ROCE_NAK_SEQUENCE);
+	receiver->in_gap = true;
+	receiver->gap = ahead + train->packets - 1;
+}
+
+static void take_reliable(struct flow *flow, struct train *train)
+{
+	int32_t ahead = psn_distance(train->psn, flow->receiver.expected);
+	uint32_t repeated = ahead < 0 ? min_u64(-ahead, train->packets) : 0;
+
+	if (ahead > 0) {
+		take_early(flow, train, ahead);
+		return;
+	}
+	train->sock->counters[WIRE_DUPLICATE] += repeated;
+	if (repeated < train->packets) {
+		train_skip(train, repeated);
+		take_in_order(flow, train);
+	} else if (needs_reply(roce_wr_opcode(train->first.opcode))) {
+		reply_repeat(flow, &train->first);
+	} else {
+		answer(flow, ROCE_ACK);
+	}
+}
+
+/* A message that lacks a packet is lost, and the next one starts afresh with any PSN. */
+static void take_unreliable(struct flow *flow, const struct train *train)
+{
+	struct receiver *receiver = &flow->receiver;
+	struct request_msg msg;
+	struct step step;
+
+	if (train->starts || train->psn != receiver->expected)
+		receiver_abandon(flow);
+	if (!train->starts && !receiver->offset) {
+		train_drop(train, WIRE_OUT_OF_ORDER, "an earlier packet is missing");
+		return;
+	}
+	describe(flow, train, &msg);
+	if (receiver_execute(&step, &msg)) {
+		receiver_abandon(flow);
+		train_drop(train, WIRE_STRAY, step.why);
+	} else {
+		move_on(flow, train, &msg);
+	}
+}
+
+void receiver_take(struct flow *flow, struct train *train)
+{
+	if (qp_type_is_reliable(flow->type))
+		take_reliable(flow, train);
+	else
+		take_unreliable(flow, train);
+}
+
+void receiver_take_datagram(const struct train *train)
+{
+	static struct shm_qp peer = { .type = IBV_QPT_UD };
+	struct request_msg msg;
+	struct step step;
+
+	peer.state = qp_word(train->first.src_qpn, 0, IBV_QPS_RTS);
+	segment_join(&msg, &peer, &train->first, &train->first);
+	msg.wqe.qkey = train->first.qkey;
+	msg.wqe.path = (struct wqe_path){ .hop_limit = train->route.hop_limit,
+					  .traffic_class = train->route.traffic_class };
+	msg.length = train->length;
+	sgl_of_part(&msg.local, train->bytes, 0, train->length);
+	datagram_add_header(&msg, train->route.sgid, train->route.dgid);
+	if (receiver_execute(&step, &msg))
+		train_drop(train, WIRE_STRAY, step.why);
+}

@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: MIT */
+/* The requester of reliable QPs: it keeps a window of packets in flight, and goes back on a loss. */
+#ifndef UMBRA_DAEMON_ROCE_SENDER_H
+#define UMBRA_DAEMON_ROCE_SENDER_H
+
+#include "daemon/roce/flow.h"
+
+/* For a request that lacks a descriptor or a mapping. */
+#define RESOURCE_RETRY_NS 1000000
+
+/* Sends what is due. Returns whether it needs another turn. */
+bool sender_run(struct flow *flow);
+
+/* Takes an answer from the connected peer. */
+void sender_take(struct flow *flow, struct train *train);
+
+/* Sets step->why to the likeliest reason why the peer hears nothing. */
+void sender_explain_silence(struct step *step, const struct flow *flow);
+
+/* The rest is shared by sender.c and answers.c. */
+
+#define WINDOW_UNIT 8 /* so a packet that is acknowledged widens the window by an eighth of one */
+
+static inline struct flight *flight_at(struct sender *sender, uint32_t pos)
+{
+	return &sender->flights[pos % MAX_FLIGHTS];
+}
+
+static inline bool psn_before(uint32_t a, uint32_t b)
+{
+	return (int32_t)(a - b) < 0;
+}
+
+static inline bool flight_is_before(const struct flight *flight, uint32_t psn)
+{
+	return !psn_before(psn, flight->psn + flight->packets);
+}
+
+/* Completes the flights that have been answered. */
+enum outcome sender_retire(struct step *step, struct flow *flow);
+
+/* Loads the request of the flight at @pos again. */
+enum outcome sender_reload(struct step *step, struct flow *flow, uint32_t pos,
+			   struct request_msg *msg);
+
+/* All that has had no answer will be sent again. After a @loss, with half the window. */
+void sender_rewind(struct sender *sender, bool loss);
+
+#endif

@@ -1,0 +1,265 @@
+// SPDX-License-Identifier: MIT
+/* What Umbra sends to another host, and what it makes of the answers. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "roce/stranger.h"
+#include "support/process.h"
+
+#define ACK(n) .opcode = ROCE_ACKNOWLEDGE, .psn = PSN(n)
+
+static struct side *open_requester(void)
+{
+	struct side *side = open_to_partner(NULL);
+	static struct side remote = { .iova = 0x10000, .rkey = 0x1234 };
+
+	side->remote = &remote;
+	return side;
+}
+
+static void a_message_is_cut_at_the_mtu_and_completes_on_its_last_ack(void **state)
+{
+	static const uint8_t operations[] = { ROCE_WRITE_FIRST, ROCE_WRITE_MIDDLE,
+					      ROCE_WRITE_LAST_IMM };
+	struct side *side = open_requester();
+
+	fill(side, 0, 3UL * MTU, 1);
+	post_send(side, .opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .length = 2 * MTU + 1, .imm_data = 7,
+		  .flags = IBV_SEND_SOLICITED);
+	for (size_t i = 0; i < 3; i++) {
+		struct roce_packet packet = hear();
+
+		expect_eq(packet.opcode, operations[i]);
+		expect_eq(packet.psn, PSN(i));
+		expect_eq(packet.length, i < 2 ? MTU : 1);
+		expect_eq(packet.dma_length, i ? 0 : 2 * MTU + 1);
+		expect_eq(packet.imm, i < 2 ? 0 : 7);
+		expect_eq(packet.solicited && packet.ack_request, i == 2);
+		assert_memory_equal(packet.payload, side->buf + i * MTU, packet.length);
+	}
+	tell(side, ACK(1));
+	hear_psn(PSN(2));
+	expect_no_wc(side);
+	tell(side, ACK(2));
+	expect_sent(side, .opcode = IBV_WC_RDMA_WRITE);
+}
+
+static void a_sequence_nak_completes_what_precedes_it_and_brings_the_rest_again(void **state)
+{
+	struct side *side = open_requester();
+
+	for (int i = 0; i < 3; i++)
+		post_send(side, .wr_id = i, .opcode = IBV_WR_SEND, .length = 8);
+	hear_psn(PSN(2));
+	tell(side, ACK(1), .syndrome = ROCE_NAK | ROCE_NAK_SEQUENCE);
+	expect_sent(side, .wr_id = 0, .opcode = IBV_WC_SEND);
+	hear_psn(PSN(1));
+	hear_psn(PSN(2));
+	expect_no_wc(side);
+}
+
+static void a_read_with_a_hole_is_asked_for_from_there(void **state)
+{
+	struct side *side = open_requester();
+	struct roce_packet request;
+
+	post_send(side, .wr_id = 1, .opcode = IBV_WR_RDMA_READ, .length = 3 * MTU);
+	post_send(side, .wr_id = 2, .opcode = IBV_WR_SEND);
+	hear_psn(PSN(3));
+	tell(side, .opcode = ROCE_READ_RESPONSE_FIRST, .psn = PSN(0), .length = MTU);
+	tell(side, .opcode = ROCE_READ_RESPONSE_LAST, .psn = PSN(2), .length = MTU);
+	tell(side, ACK(3));
+	request = hear_psn(PSN(1));
+	expect_eq(request.va, side->remote->iova + MTU);
+	expect_eq(request.dma_length, 2 * MTU);
+	expect_no_wc(side);
+
+	tell(side, .opcode = ROCE_READ_RESPONSE_FIRST, .psn = PSN(1), .length = MTU);
+	tell(side, .opcode = ROCE_READ_RESPONSE_LAST, .psn = PSN(2), .length = MTU);
+	tell(side, ACK(3));
+	expect_sent(side, .wr_id = 1, .opcode = IBV_WC_RDMA_READ, .byte_len = 3 * MTU);
+	expect_sent(side, .wr_id = 2, .opcode = IBV_WC_SEND);
+	assert_memory_equal(side->buf, cargo, 3UL * MTU);
+}
+
+static void no_more_reads_are_under_way_than_max_rd_atomic(void **state)
+{
+	struct side *side = open_requester();
+
+	for (int i = 0; i <= side->attr.max_rd_atomic; i++)
+		post_send(side, .opcode = IBV_WR_RDMA_READ, .length = 8);
+	hear_psn(PSN(side->attr.max_rd_atomic - 1));
+	expect_eq(hear().psn, PSN(0));
+	tell(side, .opcode = ROCE_READ_RESPONSE_ONLY, .psn = PSN(0), .length = 8);
+	hear_psn(PSN(side->attr.max_rd_atomic));
+}
+
+static void answers_that_do_not_fit_fail_the_request_and_touch_nothing(void **state)
+{
+	static const struct {
+		enum ibv_wr_opcode request;
+		uint8_t opcode;
+		uint32_t length;
+	} cases[] = {
+		{ IBV_WR_RDMA_READ, ROCE_READ_RESPONSE_ONLY, 9 },
+		{ IBV_WR_RDMA_READ, ROCE_READ_RESPONSE_ONLY, 7 },
+		{ IBV_WR_RDMA_READ, ROCE_READ_RESPONSE_FIRST, MTU },
+		{ IBV_WR_RDMA_READ, ROCE_ATOMIC_ACKNOWLEDGE, 0 },
+		{ IBV_WR_ATOMIC_FETCH_AND_ADD, ROCE_READ_RESPONSE_ONLY, 8 },
+		{ IBV_WR_SEND, ROCE_READ_RESPONSE_ONLY, 8 },
+		{ IBV_WR_RDMA_WRITE, ROCE_ATOMIC_ACKNOWLEDGE, 0 },
+	};
+	struct side *side = open_requester();
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		describe("case %zu", i);
+		connect_to_partner(side);
+		strangers_drain();
+		post_send(side, .opcode = cases[i].request, .length = 8);
+		hear_psn(PSN(0));
+		tell(side, .opcode = cases[i].opcode, .psn = PSN(0), .length = cases[i].length,
+		     .original = UINT64_MAX);
+		expect_sent(side, .status = IBV_WC_BAD_RESP_ERR);
+		expect_untouched(side);
+	}
+}
+
+static void answers_from_elsewhere_or_for_what_was_not_sent_are_ignored(void **state)
+{
+	struct side *side = open_requester();
+
+	post_send(side, .opcode = IBV_WR_SEND);
+	post_send(side, .opcode = IBV_WR_SEND);
+	hear_psn(PSN(1));
+	send_packet(&outsider, side, (struct roce_packet){ ACK(1) });
+	tell(side, ACK(2));
+	tell(side, ACK(-1), .syndrome = ROCE_NAK | ROCE_NAK_ACCESS);
+	tell(side, ACK(0), .syndrome = ROCE_NAK | ROCE_NAK_SEQUENCE);
+	hear_psn(PSN(1));
+	expect_no_wc(side);
+	expect_state(side, IBV_QPS_RTS);
+}
+
+static void a_peer_that_falls_silent_gives_retry_exc_err_no_sooner_than_due(void **state)
+{
+	struct side *side = open_requester();
+	unsigned int tries = 0;
+	uint64_t start;
+
+	side->attr.timeout = 14;
+	side->attr.retry_cnt = 2;
+	connect_to_partner(side);
+	start = now_us();
+	post_send(side, .wr_id = 1, .opcode = IBV_WR_SEND);
+	post_send(side, .wr_id = 2, .opcode = IBV_WR_SEND);
+	expect_sent(side, .wr_id = 1, .status = IBV_WC_RETRY_EXC_ERR);
+	expect_ge(now_us() - start, 3 * (4096 << 14) / 1000);
+	expect_sent(side, .wr_id = 2, .status = IBV_WC_WR_FLUSH_ERR);
+	while (readable_within(partner.fd, QUIET_MS))
+		tries += hear().psn == PSN(0);
+	expect_ge(tries, 3);
+}
+
+static void sqd_waits_for_the_requests_that_are_under_way(void **state)
+{
+	struct side *side = open_requester();
+
+	post_send(side, .opcode = IBV_WR_SEND);
+	hear_psn(PSN(0));
+	side->attr.en_sqd_async_notify = 1;
+	expect_ok(side_modify(side, IBV_QPS_SQD, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY));
+	post_send(side, .opcode = IBV_WR_SEND);
+	expect_eq(hear().psn, PSN(0));
+	expect_no_async_event(side);
+	tell(side, ACK(0));
+	expect_async_event(side, IBV_EVENT_SQ_DRAINED);
+	expect_ok(side_modify(side, IBV_QPS_RTS, IBV_QP_STATE));
+	hear_psn(PSN(1));
+}
+
+static void a_read_is_not_delivered_after_a_move_to_err(void **state)
+{
+	struct side *side = open_requester();
+
+	post_send(side, .opcode = IBV_WR_RDMA_READ, .length = 8);
+	hear_psn(PSN(0));
+	side_move(side, IBV_QPS_ERR);
+	strangers_drain();
+	tell(side, .opcode = ROCE_READ_RESPONSE_ONLY, .psn = PSN(0), .length = 8);
+	expect_silence();
+	expect_sent(side, .status = IBV_WC_WR_FLUSH_ERR);
+	expect_untouched(side);
+}
+
+static void local_and_remote_peers_share_a_cq_and_an_srq(void **state)
+{
+	struct side_config config = default_config;
+	struct side remote_end;
+	struct pair pair;
+
+	config.srq = true;
+	pair = pair_connect(&config);
+	remote_end = *pair.local;
+	side_create_qp(&remote_end);
+	connect_to_partner(&remote_end);
+	for (int round = 0; round < 3; round++) {
+		post_recv(pair.local, .wr_id = 1, .length = 8);
+		tell(&remote_end, .opcode = ROCE_SEND_ONLY, .psn = PSN(round), .length = 8);
+		expect_received(&remote_end, .wr_id = 1, .opcode = IBV_WC_RECV, .byte_len = 8);
+		transfer(pair.peer, .opcode = IBV_WR_SEND, .length = 8);
+	}
+	side_destroy_qp(&remote_end);
+}
+
+static long context_switches(pid_t pid)
+{
+	char path[32], line[128];
+	long count = 0;
+	FILE *status;
+
+	snprintf(path, sizeof(path), "/proc/%d/status", pid);
+	status = expect_created(fopen(path, "re"));
+	while (fgets(line, sizeof(line), status))
+		if (strstr(line, "ctxt_switches:"))
+			count += strtol(strchr(line, ':') + 1, NULL, 10);
+	fclose(status);
+	expect_ge(count, 1);
+	return count;
+}
+
+static void a_connection_at_rest_lets_the_daemon_sleep(void **state)
+{
+	struct side *side = open_requester();
+	uint64_t since = now_us();
+	long before;
+
+	post_send(side, .opcode = IBV_WR_SEND);
+	hear_psn(PSN(0));
+	tell(side, ACK(0));
+	expect_sent(side, .opcode = IBV_WC_SEND);
+	do {
+		keep_waiting(since, "the daemon to sleep");
+		before = context_switches(fabric_daemon());
+		usleep(200000);
+	} while (context_switches(fabric_daemon()) != before);
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		WIRE_TEST(a_message_is_cut_at_the_mtu_and_completes_on_its_last_ack),
+		WIRE_TEST(a_sequence_nak_completes_what_precedes_it_and_brings_the_rest_again),
+		WIRE_TEST(a_read_with_a_hole_is_asked_for_from_there),
+		WIRE_TEST(no_more_reads_are_under_way_than_max_rd_atomic),
+		WIRE_TEST(answers_that_do_not_fit_fail_the_request_and_touch_nothing),
+		WIRE_TEST(answers_from_elsewhere_or_for_what_was_not_sent_are_ignored),
+		WIRE_TEST(a_peer_that_falls_silent_gives_retry_exc_err_no_sooner_than_due),
+		WIRE_TEST(sqd_waits_for_the_requests_that_are_under_way),
+		WIRE_TEST(a_read_is_not_delivered_after_a_move_to_err),
+		WIRE_TEST(local_and_remote_peers_share_a_cq_and_an_srq),
+		WIRE_TEST(a_connection_at_rest_lets_the_daemon_sleep),
+	};
+
+	return RUN_TESTS(tests, argv);
+}
