@@ -43,13 +43,34 @@ def three_digits(value: float) -> str:
     return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f}" if value else "0"
 
 
+def scaled(value: float, unit: str) -> tuple[float, str]:
+    """What to divide by to give a value in a unit that suits it, and that unit."""
+    if unit != "ns" or value < 1e4:
+        return 1, unit
+    return (1e3, "us") if value < 1e6 else (1e6, "ms")
+
+
+def quantity(value: float, unit: str) -> str:
+    divisor, unit = scaled(value, unit)
+    return f"{three_digits(value / divisor)} {unit}".strip()
+
+
 def median_cell(samples: Sequence[float], unit: str = "") -> str:
-    return f"{three_digits(statistics.median(samples))} {unit}".strip() if samples else ""
+    return quantity(statistics.median(samples), unit) if samples else ""
+
+
+def target_cell(row: Row) -> str:
+    if row.target is None:
+        return ""
+    divisor, unit = scaled(row.target, row.unit)
+    bound = f"{'>=' if row.stream_size else '<='} {row.target / divisor:.9g}"
+    return bound if divisor == 1 else f"{bound} {unit}"
 
 
 def cells(result: Result) -> tuple[str, ...]:
     row = result.row
     spread = result.ratios or result.subject
+    divisor = scaled(statistics.median(spread), row.unit)[0] if spread and not row.baseline else 1
     verdicts = [] if result.met is None else ["met" if result.met else "MISSED"]
     if result.failures:
         verdicts.append(f"{len(result.failures)} FAILED")
@@ -59,8 +80,8 @@ def cells(result: Result) -> tuple[str, ...]:
         row.baseline.name if row.baseline else "",
         median_cell(result.baseline, row.unit),
         median_cell(result.ratios),
-        "-".join(map(three_digits, quartiles(spread)[::2])) if spread else "",
-        "" if row.target is None else f"{'>=' if row.stream_size else '<='} {row.target:.9g}",
+        "-".join(three_digits(q / divisor) for q in quartiles(spread)[::2]) if spread else "",
+        target_cell(row),
         ", ".join(verdicts),
     )
 

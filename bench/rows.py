@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: MIT
 """What is measured, beside what, and to which target. To add a row, add a line to ROWS."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from measures import Blockio, DeviceProbe, Footprint, IdleKeys, Measure, Perftest, Probe, Start, Ucx
 
@@ -42,6 +44,11 @@ class Row:
         return ratio >= self.target if self.stream_size else ratio <= self.target
 
 
+def size_name(size: int) -> str:
+    scale, suffix = (MIB, "M") if size >= MIB else (KIB, "K") if size >= KIB else (1, "")
+    return f"{size // scale}{suffix}"
+
+
 def stream(
     name: str,
     size: int,
@@ -49,8 +56,7 @@ def stream(
     baseline: Measure | None = None,
     target: float | None = None,
 ) -> Row:
-    scale, suffix = (MIB, "M") if size >= MIB else (KIB, "K") if size >= KIB else (1, "")
-    return Row(f"{name}/{size // scale}{suffix}", subject, baseline, target, size)
+    return Row(f"{name}/{size_name(size)}", subject, baseline, target, size)
 
 
 def vm_writev(size: int) -> Probe:
@@ -66,7 +72,10 @@ def slow(program: str, *options: str) -> Perftest:
     return Perftest(program, 8, options, messages=10_000)
 
 
-PUT_BW = Ucx("ucp_put_bw", 64 * KIB)
+COPIERS: dict[str, Measure] = {
+    "memcpy": Probe("memcpy", 64 * KIB),
+    "ucx": Ucx("ucp_put_bw", 64 * KIB),
+}
 QPS = (1000, 10_000)
 LARGE = (4 * KIB, 64 * KIB, MIB)
 SIZES = (8, *LARGE)
@@ -89,7 +98,7 @@ ROWS = (
     *(
         stream(f"{verb}_bw/shared/{name}", 64 * KIB, shared(f"ib_{verb}_bw", 64 * KIB), other, 0.95)
         for verb in ("write", "read")
-        for name, other in (("memcpy", Probe("memcpy", 64 * KIB)), ("ucx", PUT_BW))
+        for name, other in COPIERS.items()
     ),
     Row("atomic_lat/shared/8", shared("ib_atomic_lat", 8), vm_writev(8), target=1),
     Row("write_lat/8", slow("ib_write_lat"), vm_writev(8), target=1.5),
@@ -123,3 +132,28 @@ ROWS = (
     Row("connect/1000/fds", DeviceProbe("connect_descriptors", 1000), target=0, counted="more"),
     *(stream("blockio", n, Blockio(n), Probe("tcp_blockio", n), target=1) for n in (4 * KIB, MIB)),
 )
+
+SWEEP_SIZES = (8, 64, 512, 4 * KIB, 32 * KIB, 256 * KIB, MIB)
+
+
+def latencies(name: str, measure: Callable[[int], Measure]) -> list[Row]:
+    return [Row(f"sweep/latency/{name}/{size_name(n)}", measure(n)) for n in SWEEP_SIZES]
+
+
+def bandwidths(name: str, measure: Callable[[int], Measure]) -> list[Row]:
+    return [stream(f"sweep/bandwidth/{name}", n, measure(n)) for n in SWEEP_SIZES]
+
+
+# The plot's panels, and their curves.
+SWEEP = {
+    "latency": {
+        "Umbra, ib_send_lat": latencies("umbra", partial(Perftest, "ib_send_lat", messages=20_000)),
+        "UCX, tag_lat": latencies("ucx", partial(Ucx, "tag_lat", messages=20_000)),
+        "TCP over loopback": latencies("tcp", partial(Probe, "tcp_lat")),
+    },
+    "bandwidth": {
+        "Umbra, ib_send_bw": bandwidths("umbra", partial(Perftest, "ib_send_bw")),
+        "UCX, tag_bw": bandwidths("ucx", partial(Ucx, "tag_bw")),
+        "TCP over loopback": bandwidths("tcp", partial(Probe, "tcp_bw")),
+    },
+}

@@ -15,9 +15,10 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+import plot
 import report
 from measures import Failure, Setup, default_cpus
-from rows import ROWS
+from rows import ROWS, SWEEP
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -27,6 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=9, metavar="N", help="default: %(default)s")
     parser.add_argument("--cpus", type=int, nargs=2, metavar=("A", "B"), help="the CPUs to pin to")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample here")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="also plot all sizes, as SVG")
     parser.add_argument("--build", type=Path, default="build", help=argparse.SUPPRESS)
     args = parser.parse_args()
 
@@ -35,8 +37,9 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"--rounds must be at least 1, not {args.rounds}")
     if args.cpus and len(allowed.intersection(args.cpus)) != 2:
         parser.error(f"--cpus needs two different ones of {sorted(allowed)}")
-    if args.json and (args.json.is_dir() or not os.access(args.json.parent, os.W_OK)):
-        parser.error(f"cannot write {str(args.json)!r}")
+    for path in (args.json, args.plot):
+        if path and (path.is_dir() or not os.access(path.parent, os.W_OK)):
+            parser.error(f"cannot write {str(path)!r}")
     for word in args.rows:
         if not any(word in row.name for row in ROWS):
             parser.error(f"no row's name contains {word!r}; --list shows them")
@@ -74,6 +77,8 @@ def run_rounds(results: Sequence[report.Result], setup: Setup, rounds: int) -> N
 def main() -> int:
     args = parse_arguments()
     rows = [row for row in ROWS if any(word in row.name for word in args.rows or [""])]
+    if args.plot:
+        rows += [row for curves in SWEEP.values() for curve in curves.values() for row in curve]
     if args.list:
         print(*(row.name for row in rows), sep="\n")
         return 0
@@ -94,6 +99,8 @@ def main() -> int:
         run = {"machine": report.machine(), "cpus": cpus, "rounds": args.rounds, "load": load}
         records = list(map(report.record, results))
         args.json.write_text(json.dumps({**run, "rows": records}, indent=1) + "\n")
+    if args.plot:
+        plot.draw(results, args.plot)
     return int(any(result.failures for result in results))
 
 

@@ -48,6 +48,12 @@ class Verdicts(unittest.TestCase):
         result.subject += [4, 4]
         self.assertEqual(report.cells(result)[-1], "MISSED")
 
+    def test_long_times_and_their_targets_get_a_larger_unit(self) -> None:
+        self.assertEqual(
+            cells_after(1, Row("x", Given("21800000"), target=50e6))[1:],
+            ("21.8 ms", "", "", "", "21.8-21.8", "<= 50 ms", "met"),
+        )
+
     def test_small_messages_are_counted_and_not_weighed(self) -> None:
         self.assertEqual(cells_after(1, stream("x", 8, Given("50")))[:2], ("x/8", "20.0 Mmsg/s"))
 
