@@ -174,7 +174,9 @@ __attribute__((noinline)) bool umbra_cq_next(struct umbra_cq *cq, struct ibv_wc 
 			memcpy(time, &cqe.data[CQE_TIME_OFFSET], sizeof(*time));
 		produced = consume(cq, &cqe, wc);
 		cq_reader_pop(&cq->reader, cqe.kind);
-		if (cqe.place == CQE_BULK)
+		if (cqe.place == CQE_STAGED_SMALL)
+			pace_note_message(&cq->pace, &cq->reader);
+		else if (cqe.place == CQE_BULK)
 			cq_reader_commit(&cq->reader); /* its sender may be short of buffers */
 		else if (cqe.kind == CQE_RECV && bulk_suits(cqe.byte_len))
 			umbra_cq_want_bulk(cq);
