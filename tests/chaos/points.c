@@ -147,6 +147,24 @@ static void an_srq_gets_back_the_receive_of_a_dead_sender(void **state)
 	}
 }
 
+static void a_ud_qp_flushes_the_receive_that_a_stopped_sender_holds(void **state)
+{
+	for (unsigned int count = 1; count <= 2; count++) {
+		struct pair pair = pair_connect_as(IBV_QPT_UD);
+
+		for (unsigned int i = 0; i < count; i++)
+			post_recv(pair.local, .wr_id = i, .length = GRH_SIZE + 8);
+		stop_at(pair.peer, "receive_found", &message);
+		side_move(pair.local, IBV_QPS_ERR);
+		for (unsigned int i = 0; i < count; i++)
+			expect_received(pair.local, .wr_id = i, .status = IBV_WC_WR_FLUSH_ERR);
+		resume(pair.peer);
+		expect_no_wc(pair.local);
+		expect_untouched(pair.local);
+		close_sides();
+	}
+}
+
 static void arm_limit(struct side *side)
 {
 	expect_ok(
@@ -272,6 +290,7 @@ int main(int argc, char **argv)
 		TEST(a_move_to_error_flushes_what_a_stopped_sender_has_not),
 		TEST(the_last_wqe_is_reported_once_whoever_gets_to_it),
 		TEST(an_srq_gets_back_the_receive_of_a_dead_sender),
+		TEST(a_ud_qp_flushes_the_receive_that_a_stopped_sender_holds),
 		TEST(a_sender_cannot_keep_the_limit_event_from_others),
 		TEST(a_death_amid_returning_a_receive_leaves_the_srq_counting_right),
 		TEST(a_stopped_copy_into_a_shared_mapping_holds_up_no_other_revocation),

@@ -9,7 +9,7 @@
 bool umbra_wq_has_requests(struct umbra_wq *wq)
 {
 	if (wq == &wq->qp->rq && wq->qp->owns_srq)
-		return srq_has_entries(wq->qp->srq->view.shm);
+		return umbra_srq_outstanding(wq->qp->srq);
 	return shadow_holds(&wq->shadow, load_relaxed(&wq->shadow.tail));
 }
 
@@ -29,6 +29,8 @@ static void enlist(struct umbra_wq *wq)
 	if (wq->flushing || !is_in_error(wq) || !umbra_wq_has_requests(wq))
 		return;
 	wq->flushing = true;
+	if (wq == &wq->qp->rq && wq->qp->owns_srq)
+		wq->qp->srq->must_recall = true;
 	wq->flush_from = cq_reader_end(&wq->cq->reader);
 	TAILQ_INSERT_TAIL(&wq->cq->flushing, wq, flush_link);
 

@@ -77,13 +77,17 @@ void umbra_qp_reset(struct umbra_qp *qp)
 	spin_unlock(&qp->sq.lock);
 }
 
+static void mark_if_needed(struct umbra_wq *wq)
+{
+	if (wq->cq && umbra_wq_has_requests(wq))
+		cq_mark_flush(wq->qp->ctx->node, wq->cq->target.id, wq->qp->qpn);
+}
+
 /* A peer that has put the QP in error may have been stopped before it told anyone. */
 static void repeat_error(struct umbra_qp *qp, uint64_t state)
 {
-	if (qp->sq.cq && umbra_wq_has_requests(&qp->sq))
-		cq_mark_flush(qp->ctx->node, qp->sq.cq->target.id, qp->qpn);
-	if (qp->rq.cq && umbra_wq_has_requests(&qp->rq))
-		cq_mark_flush(qp->ctx->node, qp->rq.cq->target.id, qp->qpn);
+	mark_if_needed(&qp->sq);
+	mark_if_needed(&qp->rq);
 	qp_raise_last_wqe(qp->ctx->node, qp->shm, state);
 }
 
@@ -93,6 +97,8 @@ void umbra_qp_fail(struct umbra_qp *qp, uint64_t state)
 
 	if (!qp_enter_error(qp->ctx->node, qp->shm, state, NO_EVENT))
 		repeat_error(qp, state);
+	else if (qp->owns_srq && !srq_has_entries(qp->srq->view.shm))
+		mark_if_needed(&qp->rq); /* senders may hold the last ones */
 	lane_leave(lane);
 
 	quiesce(qp);

@@ -27,6 +27,7 @@ struct umbra_srq {
 
 	/* What pollers have freed: how many in all << 32 | the top of their stack + 1. */
 	_Atomic uint64_t freed;
+	bool must_recall; /* a flush is to begin with the entries that senders hold */
 };
 
 static inline struct umbra_srq *to_umbra_srq(struct ibv_srq *srq)
@@ -55,6 +56,9 @@ bool umbra_srq_is_taken(struct umbra_srq *srq, uint32_t index);
 
 /* Frees an entry that was taken, and returns its shadow. */
 struct shadow_entry umbra_srq_retire(struct umbra_srq *srq, uint32_t index);
+
+/* How many entries have been posted and not freed. */
+uint32_t umbra_srq_outstanding(struct umbra_srq *srq);
 
 /* Takes the oldest entry and frees it, as a flush does. */
 bool umbra_srq_withdraw(struct umbra_srq *srq, struct shadow_entry *entry);

@@ -90,10 +90,32 @@ struct shadow_entry umbra_srq_retire(struct umbra_srq *srq, uint32_t index)
 	return entry;
 }
 
+uint32_t umbra_srq_outstanding(struct umbra_srq *srq)
+{
+	uint32_t freed = srq->freed >> 32;
+
+	return srq->view.shm->posted - WQ_FIRST_POS - freed;
+}
+
+/* By the time of a flush no sender can complete what it holds, and it may be stopped. */
+static void recall(struct umbra_srq *srq)
+{
+	for (uint32_t index = 0; index < srq_entries_used(&srq->view); index++) {
+		uint64_t claim = srq_entry(&srq->view, index)->claim;
+
+		if ((claim & RECV_STATE_MASK) == RECV_TAKEN)
+			srq_return(&srq->view, index, claim);
+	}
+	srq_count_return(srq->view.shm); /* for one whose sender is half way through that */
+	srq->must_recall = false;
+}
+
 bool umbra_srq_withdraw(struct umbra_srq *srq, struct shadow_entry *entry)
 {
 	uint32_t index;
 
+	if (srq->must_recall)
+		recall(srq);
 	if (!srq_take(&srq->view, RECV_TAKEN, &index) || !is_posted(srq, index))
 		return false;
 	*entry = umbra_srq_retire(srq, index);
