@@ -207,10 +207,32 @@ static void a_removed_device_flushes_and_its_contexts_stay_dead(void **state)
 	expect_ok(umbradv_remove_fault(context, id));
 	expect_eq(count_devices(), 1);
 	expect_only_destroying_to_work(pair.local);
-	inject(context, PORT_DOWN);
-	expect_no_async_event(pair.local);
 	close_sides();
 	transfer(pair_connect(NULL).local, .opcode = IBV_WR_SEND, .length = 8);
+}
+
+/* Destroying the QP must not wait for its LAST_WQE_REACHED, which nobody can read. */
+static void after_a_removal_waiting_for_an_event_fails(void **state)
+{
+	struct side_config config = default_config;
+	struct ibv_async_event event;
+	struct ibv_cq *cq;
+	struct pair pair;
+	void *cookie;
+
+	config.channel = config.srq = true;
+	pair = pair_connect(&config);
+	expect_ok(ibv_req_notify_cq(pair.local->send_cq, 0));
+	post_send(pair.local, .opcode = IBV_WR_SEND);
+	inject(pair.local->context, DEVICE_REMOVAL);
+
+	expect_ok(ibv_get_cq_event(pair.local->channel, &cq, &cookie));
+	ibv_ack_cq_events(cq, 1);
+	expect_ok(ibv_req_notify_cq(cq, 0));
+	post_send(pair.local, .opcode = IBV_WR_SEND);
+	expect_eq(ibv_get_cq_event(pair.local->channel, &cq, &cookie) ? errno : 0, EIO);
+	expect_async_event(pair.local, IBV_EVENT_DEVICE_FATAL);
+	expect_eq(ibv_get_async_event(pair.local->context, &event) ? errno : 0, EIO);
 }
 
 int main(int argc, char **argv)
@@ -224,6 +246,7 @@ int main(int argc, char **argv)
 		TEST(nothing_passes_a_partition),
 		TEST(a_partition_spares_each_sides_other_connections),
 		TEST(a_removed_device_flushes_and_its_contexts_stay_dead),
+		TEST(after_a_removal_waiting_for_an_event_fails),
 	};
 
 	return RUN_TESTS(tests, argv);

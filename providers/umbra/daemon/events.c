@@ -24,6 +24,7 @@ struct events {
 	uint64_t inode;
 	struct conn *conn; /* NULL once the reader has closed; until then it holds a reference */
 	unsigned int refs;
+	bool ended; /* records stay in the backlog, where a purge counts them as unread */
 	struct record_list backlog; /* newer than all that is in the socket */
 };
 
@@ -79,6 +80,8 @@ static void append(struct events *events, struct record_list *list, const void *
 /* Returns false if the record has to wait. One for a closed reader does not. */
 static bool deliver(const struct events *events, const void *data, size_t len)
 {
+	if (events->ended)
+		return false;
 	return send(events->conn->watch.fd, data, len, MSG_NOSIGNAL) >= 0 || errno == EPIPE ||
 	       errno == ECONNRESET;
 }
@@ -91,7 +94,7 @@ static void flush_backlog(struct conn *conn)
 	while ((record = STAILQ_FIRST(&events->backlog)) &&
 	       deliver(events, record->words, record->len))
 		free(pop(&events->backlog));
-	conn_want_write(conn, record);
+	conn_want_write(conn, record && !events->ended);
 }
 
 void events_write(struct events *events, const void *record, size_t len)
@@ -102,9 +105,16 @@ void events_write(struct events *events, const void *record, size_t len)
 	if (STAILQ_EMPTY(&events->backlog)) {
 		if (deliver(events, record, len))
 			return;
-		conn_want_write(events->conn, true);
+		conn_want_write(events->conn, !events->ended);
 	}
 	append(events, &events->backlog, record, len);
+}
+
+void events_end(struct events *events)
+{
+	events->ended = true;
+	if (events->conn)
+		shutdown(events->conn->watch.fd, SHUT_WR);
 }
 
 /* Only the daemon writes to this socket, so the loop ends. */

@@ -20,6 +20,9 @@ void events_put(struct events *events);
  */
 void events_write(struct events *events, const void *record, size_t len);
 
+/* After what is in its socket, the reader finds the end of the file: the device is gone. */
+void events_end(struct events *events);
+
 /*
  * Removes the unread records that start with @first_word, and returns their number. @reader_fd is
  * the reader's own end; given any other descriptor, only the backlog is purged.

@@ -3,6 +3,7 @@
 
 #include "daemon/client.h"
 #include "daemon/cm/cm.h"
+#include "daemon/queues.h"
 #include "daemon/sysfs.h"
 #include "device/fault.h"
 
@@ -49,6 +50,18 @@ static void fail_qps_of(struct client *client)
 		outage_fail_qp(qp, "the device was removed", false);
 }
 
+static void end_channels_of(struct client *client)
+{
+	struct object *object;
+
+	TAILQ_FOREACH(object, &client->objects[SHM_CQ], link) {
+		struct cq *cq = container_of(object, struct cq, object);
+
+		if (cq->channel)
+			events_end(cq->channel);
+	}
+}
+
 /* A context stays dead when the device returns: to its program, that is another device. */
 unsigned int outage_set_device(bool removed)
 {
@@ -64,13 +77,16 @@ unsigned int outage_set_device(bool removed)
 	TAILQ_FOREACH(client, &clients, link) {
 		if (atomic_exchange(&fault_client(device_node->fabric, client->id)->removed, 1))
 			continue;
-		client_raise(client, 0, IBV_EVENT_DEVICE_FATAL);
+		/* The preload library makes IBV_EVENT_DEVICE_FATAL of that. */
+		events_end(client->async);
 		count++;
 	}
 	/* Before the flushes, so that a program which meets one can learn the cause. */
 	cm_raise_device_removal();
-	TAILQ_FOREACH(client, &clients, link)
-		fail_qps_of(client);
 	fail_qps_of(&client_none);
+	TAILQ_FOREACH(client, &clients, link) {
+		fail_qps_of(client);
+		end_channels_of(client);
+	}
 	return count;
 }
