@@ -1,4 +1,6 @@
 # SPDX-License-Identifier: MIT
+add_subdirectory(bugs)
+
 pkg_check_modules(EXAMPLE_RDMACM IMPORTED_TARGET GLOBAL librdmacm)
 if(EXAMPLE_RDMACM_FOUND AND TARGET frmr::mw)
   add_subdirectory(blockio)

@@ -10,6 +10,6 @@ if(lto AND CMAKE_C_COMPILER_ID STREQUAL "GNU" AND NOT UMBRA_SANITIZE)
   set(UMBRA_LTO -flto=auto -ffat-lto-objects -fno-tree-slp-vectorize)
 endif()
 
-foreach(part abi device dv verbs daemon preload cli man kit completion)
+foreach(part abi device dv check verbs daemon preload cli man kit completion)
   add_subdirectory(${part})
 endforeach()

@@ -9,6 +9,7 @@
 #   "${as_user[@]}" COMMAND...   runs a command as the test's user
 #   "${in_fabric[@]}" COMMAND... the same, under `umbra run`
 # The last two are arrays so that, after `&`, $! is the PID of the command itself.
+# If UMBRA_TEST_CHECK lists checks, in_fabric runs them, and a finding gives status 99.
 
 set -euo pipefail
 
@@ -156,7 +157,8 @@ setup() {
 	fi
 	prepare_sanitizers
 	# shellcheck disable=SC2034 # for the scripts that source this file
-	in_fabric=("${as_user[@]}" "$umbra" run --)
+	in_fabric=("${as_user[@]}" "$umbra" run
+		${UMBRA_TEST_CHECK:+"--check=$UMBRA_TEST_CHECK" --check-status 99} --)
 }
 
 # rping_status STATUS OUTPUT: prints the exit status, or 0 if rping lost a race of its own. Its main

@@ -27,4 +27,7 @@ struct run_option {
 
 extern const struct run_option fault_option;
 
+extern const struct run_option check_option, check_status_option, check_seed_option,
+	check_delay_option;
+
 #endif

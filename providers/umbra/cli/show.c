@@ -1,4 +1,6 @@
 // SPDX-License-Identifier: MIT
+#include "cli/show.h"
+
 #include <json.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,6 +8,7 @@
 
 #include "cli/ask.h"
 #include "cli/cli.h"
+#include "cli/errors.h"
 #include "cli/table.h"
 #include "device/tool.h"
 
@@ -15,8 +18,7 @@ static const char *const table_names[UMBRA_TABLE_COUNT] = {
 	[UMBRA_TABLE_PORT] = "port",	   [UMBRA_TABLE_WIRE] = "wire",
 };
 
-/* Looking changes nothing: a fabric without a directory or a daemon is an empty one. */
-static struct json_object *fetch(enum umbra_table table)
+struct json_object *show_fetch(enum umbra_table table)
 {
 	const struct umbra_tool_show request = { .table = table };
 	struct json_object *rows;
@@ -43,7 +45,7 @@ static struct json_object *fetch(enum umbra_table table)
 
 int show_table(unsigned int table, bool json)
 {
-	struct json_object *rows = fetch(table);
+	struct json_object *rows = table == UMBRA_TABLE_COUNT ? errors_fetch() : show_fetch(table);
 
 	if (!rows)
 		return EXIT_FAILURE;
@@ -68,14 +70,14 @@ static int show(int argc, char **argv)
 	while (table < UMBRA_TABLE_COUNT &&
 	       (!table_names[table] || strcmp(argv[first], table_names[table]) != 0))
 		table++;
-	if (table == UMBRA_TABLE_COUNT)
+	if (table == UMBRA_TABLE_COUNT && strcmp(argv[first], "errors") != 0)
 		return cli_misuse("cannot show '%s'", argv[first]);
 	return show_table(table, json);
 }
 
 const struct command show_command = {
 	.name = "show",
-	.arguments = "qp|cq|mr|clients|pools|cm|port|wire [--json]",
+	.arguments = "qp|cq|mr|clients|pools|cm|port|wire|errors [--json]",
 	.summary = "List the objects in the fabric",
 	.details = "\n"
 		   "  qp        Queue pairs\n"
@@ -86,6 +88,7 @@ const struct command show_command = {
 		   "  cm        The connection manager's ids\n"
 		   "  port      Messages and bytes of all queue pairs, past and present\n"
 		   "  wire      The addresses on the network, and their packets\n"
+		   "  errors    The latest failed calls and requests, with their causes\n"
 		   "  --json    Print an array with one object per row\n",
 	.run = show,
 };

@@ -8,6 +8,7 @@
 #include "daemon/roce/flow.h"
 #include "daemon/xrc.h"
 #include "device/engine.h"
+#include "device/hold.h"
 #include "device/names.h"
 #include "device/srq.h"
 
@@ -47,12 +48,28 @@ static void look_again(struct qp *qp, uint64_t when)
 	loop_timer_set(&qp->timer, when);
 }
 
+/* Returns false if the queue is not held back, or no longer. */
+static bool sit_out_hold(struct qp *qp)
+{
+	struct shm_qp *shm = qp->object.shm;
+	uint32_t owner = shm->sq.owner;
+	uint64_t now = umbra_now(), left = sq_hold_left(owner, now);
+
+	if (left)
+		look_again(qp, now + min_u64(left, LONGEST_RETRY_NS));
+	else if (owner & SQ_HELD && atomic_compare_exchange_strong(&shm->sq.owner, &owner, 0))
+		qp->seen_done = shm->sq.done;
+	return left;
+}
+
 static void retry(struct loop_timer *timer)
 {
 	struct qp *qp = container_of(timer, struct qp, timer);
 	struct shm_qp *shm = qp->object.shm;
 	enum engine_result result = ENGINE_BUSY;
 
+	if (sit_out_hold(qp))
+		return;
 	if (shm->sq.done == qp->seen_done || !engine_has_work(shm))
 		result = engine_run(device_node, shm, NULL, STEPS_PER_TURN);
 

@@ -5,7 +5,7 @@ get_filename_component(top ${CMAKE_CURRENT_SOURCE_DIR} DIRECTORY)
 
 set(sources)
 set(directories ${top}/dv) # for the interface that the provider offers to libumbra
-foreach(target umbra-abi umbra-common umbra-device umbra-provider)
+foreach(target umbra-abi umbra-check umbra-common umbra-device umbra-provider)
   get_target_property(directory ${target} SOURCE_DIR)
   get_target_property(files ${target} SOURCES)
   file(RELATIVE_PATH relative ${top} ${directory})

@@ -4,7 +4,8 @@ add_library(umbra-provider MODULE
   keys.c lock.c memcheck.c mr.c mw.c pace.c pd.c poll.c poll_ex.c post_ex.c post_recv.c post_send.c
   qp.c qp_attr.c qp_reset.c qp_state.c query.c range.c srq.c srq_entries.c xrcd.c)
 target_compile_definitions(umbra-provider PRIVATE ABI_RELEASE=${UMBRA_RELEASE})
-target_link_libraries(umbra-provider PRIVATE umbra-abi umbra-device frmr Threads::Threads)
+target_link_libraries(umbra-provider PRIVATE umbra-abi umbra-check umbra-device frmr
+  Threads::Threads)
 target_compile_options(umbra-provider PRIVATE ${UMBRA_LTO})
 target_link_options(umbra-provider PRIVATE ${UMBRA_LTO})
 set_target_properties(umbra-provider PROPERTIES

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
+#include "check/layer.h"
 #include "device/journal.h"
 #include "verbs/keys.h"
 #include "verbs/qp.h"
@@ -202,7 +203,7 @@ struct verbs_context *umbra_alloc_context(struct ibv_device *device, int cmd_fd)
 
 	pthread_once(&once, watch_forks);
 	ctx = abi_alloc_context(device, cmd_fd, sizeof(*ctx), offsetof(struct umbra_context, verbs),
-				&umbra_ops);
+				check_choose_ops(&umbra_ops));
 	if (!ctx) {
 		umbra_refuse(ENOMEM, "ibv_open_device: out of memory");
 		return NULL;
@@ -210,8 +211,10 @@ struct verbs_context *umbra_alloc_context(struct ibv_device *device, int cmd_fd)
 	ctx->dv = &umbra_dv_ops;
 	ctx->verbs.context.num_comp_vectors = UMBRA_COMP_VECTORS;
 	err = start(ctx);
-	if (!err)
+	if (!err) {
+		check_note_context(ctx);
 		return &ctx->verbs;
+	}
 	abi_uninit_context(&ctx->verbs);
 	free(ctx);
 	errno = err;

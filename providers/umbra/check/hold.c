@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Holding back. Sends are posted as always, but the send queue's owner word is taken beforehand, so
+ * the engine leaves them in the ring. The hold ends after a seeded number of polls, which does not
+ * depend on the scheduler. In case the program polls no more, the word also has a deadline, at which
+ * the daemon runs the queue.
+ */
+#include "device/hold.h"
+#include "check/queues.h"
+
+#define MAX_HELD_POLLS 8
+#define MAX_BLIND_POLLS 3
+
+static TAILQ_HEAD(, check_qp) held = TAILQ_HEAD_INITIALIZER(held);
+
+void forget_holds(void)
+{
+	TAILQ_INIT(&held);
+}
+
+bool hold_is_on(struct check_qp *qp)
+{
+	return qp->qp->shm->sq.owner & SQ_HELD;
+}
+
+void hold_unlist(struct check_qp *qp)
+{
+	if (qp->held_polls)
+		TAILQ_REMOVE(&held, qp, held_link);
+	qp->held_polls = 0;
+}
+
+/* The daemon's time for it is the half to the whole of the delay. */
+static uint64_t draw_deadline(struct tracked *tracked)
+{
+	uint32_t delay = check_settings.delay_us;
+
+	return umbra_now() + (delay - tracked_random(tracked, delay / 2 + 1)) * UINT64_C(1000);
+}
+
+/* Every post draws the same numbers, so that the sequence is the same whoever has the queue. */
+void hold_begin(struct check_qp *qp)
+{
+	uint32_t word = sq_hold_until(draw_deadline(&qp->tracked));
+	uint32_t none = 0;
+
+	if (atomic_compare_exchange_strong(&qp->qp->shm->sq.owner, &none, word))
+		hold_unlist(qp);
+}
+
+static void ask_daemon_to_watch(struct umbra_qp *qp)
+{
+	if (!atomic_exchange(&qp->shm->sq.watched, 1))
+		qp->ctx->node->ops->notify(qp->ctx->node, NOTICE_QP_WAITING, qp->qpn, 0);
+}
+
+void hold_release(struct check_qp *qp)
+{
+	uint32_t word = qp->qp->shm->sq.owner;
+
+	hold_unlist(qp);
+	if (!(word & SQ_HELD))
+		return;
+	/* The daemon's copy fails where this process's would crash. */
+	if (qp_is_live(qp) && !sends_are_mapped(qp))
+		ask_daemon_to_watch(qp->qp);
+	else if (atomic_compare_exchange_strong(&qp->qp->shm->sq.owner, &word, 0))
+		umbra_qp_run(qp->qp);
+}
+
+void hold_continue(struct check_qp *qp, bool posted)
+{
+	uint32_t polls = 2 + tracked_random(&qp->tracked, MAX_HELD_POLLS - 1);
+
+	if (qp->held_polls && hold_is_on(qp))
+		return;
+	if (!posted || !check_settings.delay_us || !hold_is_on(qp) ||
+	    qp_state(qp->qp->shm->state) != IBV_QPS_RTS) {
+		hold_release(qp);
+		return;
+	}
+	qp->held_polls = polls;
+	TAILQ_INSERT_TAIL(&held, qp, held_link);
+	ask_daemon_to_watch(qp->qp);
+}
+
+/* An event promises a completion, and a poll after arming must miss none: that ends this. */
+void hold_completions(struct check_cq *cq)
+{
+	if (!cq || cq->was_armed || !check_settings.delay_us)
+		return;
+	cq->blind_polls = tracked_random(&cq->tracked, MAX_BLIND_POLLS + 1);
+	cq->blind_until = draw_deadline(&cq->tracked);
+}
+
+bool hold_poll(struct check_cq *cq)
+{
+	for (struct check_qp *next, *qp = TAILQ_FIRST(&held); qp; qp = next) {
+		next = TAILQ_NEXT(qp, held_link);
+		if (qp->held_polls == 1)
+			hold_release(qp);
+		else
+			qp->held_polls--;
+	}
+	if (!cq || !cq->blind_polls)
+		return false;
+	cq->blind_polls--;
+	return !cq->was_armed && umbra_now() < cq->blind_until;
+}

@@ -1,0 +1,240 @@
+/* SPDX-License-Identifier: MIT */
+/* The checker's records of queues and of the requests in them. All needs the checker's lock. */
+#ifndef UMBRA_CHECK_QUEUES_H
+#define UMBRA_CHECK_QUEUES_H
+
+#include "check/checker.h"
+#include "verbs/qp.h"
+
+#define OPCODE_RECEIVE NUM_OPCODES
+
+/* A scatter/gather entry. */
+struct piece {
+	uint64_t addr; /* in this process; zero for other memory, and for a key that will fail */
+	uint32_t length;
+	uint32_t lkey;
+	bool writable;
+	bool peers_write;
+};
+
+/* From its posting until its completion, or a later one of its send queue, has been polled. */
+struct request {
+	TAILQ_ENTRY(request) link;
+	const struct site *site;
+	uint64_t wr_id;
+	uint64_t length;
+	uint32_t opcode;
+	bool settled; /* its buffers need no more checks */
+	bool unmapped;
+
+	/* Of a send. */
+	bool signaled;
+	uint32_t pos;
+	uint64_t checksum;
+	uint64_t clock; /* areas_clock, when it was posted */
+
+	/* Of a receive. */
+	struct recv_queue *queue;
+	struct filler *filler;
+
+	uint32_t num_pieces;
+	struct piece pieces[];
+};
+
+TAILQ_HEAD(request_list, request);
+
+/* A QP's own, or an SRQ. */
+struct recv_queue {
+	struct tracked *owner;
+	pthread_mutex_t post_lock; /* keeps the records in the queue's order; before all others */
+	struct request_list requests;
+	uint32_t count;
+	uint32_t posting; /* the last so many records are of a post that has not returned */
+	bool detached; /* its owner is being destroyed */
+	bool polled; /* a message has been, at some time */
+};
+
+/* A receive queue that completes on a CQ. */
+struct feed {
+	TAILQ_ENTRY(feed) link;
+	struct recv_queue *queue;
+	uint32_t users;
+	uint32_t demand; /* its share of the CQ's */
+};
+
+struct check_cq {
+	struct tracked tracked;
+	TAILQ_HEAD(, feed) feeds;
+	uint32_t users;
+	uint64_t demand; /* the completions that its queues in use can make */
+	uint32_t comp_events;
+	bool was_armed;
+	uint32_t blind_polls; /* that will find nothing... */
+	uint64_t blind_until; /* ...if they come before this time */
+};
+
+struct check_srq {
+	struct tracked tracked;
+	struct recv_queue queue;
+	struct check_cq *cq; /* for XRC */
+	struct feed *feed;
+};
+
+struct check_qp {
+	struct tracked tracked;
+	struct umbra_qp *qp;
+	struct check_cq *send_cq, *recv_cq;
+	struct recv_queue own_queue;
+	struct feed *feed; /* NULL if it takes no receives */
+
+	pthread_mutex_t post_lock; /* from before a send is posted until it has its record */
+	struct request_list sends;
+	uint32_t num_signaled;
+	bool is_selective; /* it has had an unsignalled request */
+	uint32_t recorded; /* the position after the last record */
+	uint32_t demand; /* its send queue's share of the CQ's */
+
+	uint32_t held_polls; /* until its sends may run; zero if it is not on the list */
+	TAILQ_ENTRY(check_qp) held_link;
+};
+
+/* request.c */
+
+struct request *request_new(struct node *node, const struct wqe_sge *sges, uint32_t count);
+
+/* "QP 0x1: SEND of 8 bytes with wr_id 0x2", for use as an argument. */
+struct request_text {
+	char text[128];
+};
+struct request_text request_text(const struct tracked *owner, const struct request *request);
+
+/* Reports a buffer that has been unmapped. */
+bool request_is_mapped(const struct tracked *owner, struct request *request);
+
+/* Reports the requests that still need @key, which is being given up at @site. */
+void requests_check_key(const struct tracked *owner, struct request_list *requests, uint32_t key,
+			const struct site *site);
+
+/* For a request whose buffers the device writes. */
+void request_enter_areas(const struct request *request);
+void request_leave_areas(const struct request *request);
+
+/* The application's memory, which may be gone: these fail where memcpy() would crash. */
+bool memory_peek(uint64_t addr, void *to, size_t len);
+bool memory_poke(uint64_t addr, const void *from, size_t len);
+
+/* areas.c: the memory that the device may write for requests of this process, or lately might. */
+
+struct area {
+	uint64_t start;
+	uint64_t end;
+	uint32_t users;
+	uint64_t left_at; /* areas_clock, when its last user went */
+	struct request *filled; /* the receive that has its filler here */
+};
+
+extern uint64_t areas_clock;
+
+/* The first that overlaps the range, or NULL. */
+struct area *area_find(uint64_t start, uint64_t end);
+
+/* Overlapping areas are merged, so none of them may have a filler. */
+void areas_enter(const struct piece *piece);
+void areas_leave(const struct piece *piece);
+
+/* Whether the device may have written to @piece since areas_clock was @since. */
+bool areas_touched(const struct piece *piece, uint64_t since);
+
+/* Drops the unused ones in a range. */
+void areas_drop(uint64_t start, uint64_t end);
+
+/* receives.c */
+
+void recv_queue_init(struct recv_queue *queue, struct tracked *owner);
+
+/* Around a post of the list @wr, and without the lock. */
+void receives_before_post(struct recv_queue *queue, const struct ibv_recv_wr *wr,
+			  const struct site *site);
+void receives_after_post(struct recv_queue *queue, const struct ibv_recv_wr *wr,
+			 const struct ibv_recv_wr *refused);
+
+void receives_check_all(struct recv_queue *queue);
+void receives_drop_all(struct recv_queue *queue);
+
+/* Returns false if @queue has no such receive. */
+bool receives_complete(struct recv_queue *queue, const struct ibv_wc *wc);
+
+/* These bytes, which may be a posted receive's, are sent at @site; or, with NULL, written. */
+void receives_lend(uint64_t addr, uint64_t length, const struct site *site);
+
+/* Whether @data were copied from a receive's buffer before its completion was polled. */
+bool receives_filler_is_in(const void *data, size_t length);
+
+/* Checks that the buffers which a poll for @count completions could write are still there. */
+void receives_check_next(struct recv_queue *queue, uint32_t count);
+
+/* For a queue that will be polled no more. */
+void receives_check_unpolled(struct recv_queue *queue);
+
+/* sends.c */
+
+/* Makes records for what has been posted. Returns false if that is nothing. */
+bool sends_record(struct check_qp *qp, const struct site *site);
+
+/* Checks and drops what has been polled. */
+void sends_retire(struct check_qp *qp);
+
+/* A message from the peer has been polled. */
+void sends_note_answer(struct check_qp *qp);
+
+void sends_check_full(struct check_qp *qp, const struct site *site);
+
+/* For a QP that is being shut down: of what is held back, and of everything. */
+void sends_check_held(struct check_qp *qp);
+void sends_check_all(struct check_qp *qp);
+
+void sends_drop_all(struct check_qp *qp);
+
+/* Of those that have yet to run. */
+bool sends_are_mapped(struct check_qp *qp);
+
+/* hold.c */
+
+/* Around a post: keeps the engine off the send queue, and then decides for how long. */
+void hold_begin(struct check_qp *qp);
+void hold_continue(struct check_qp *qp, bool posted);
+
+bool hold_is_on(struct check_qp *qp);
+void hold_release(struct check_qp *qp);
+void hold_unlist(struct check_qp *qp);
+
+/* Counts a poll of any CQ. Returns whether this one is to find nothing. */
+bool hold_poll(struct check_cq *cq);
+void hold_completions(struct check_cq *cq);
+
+/* cq.c */
+
+struct feed *cq_add_feed(struct check_cq *cq, struct recv_queue *queue);
+void cq_remove_feed(struct check_cq *cq, struct feed *feed);
+
+/* Raises a queue's *@share of the CQ's demand to @depth. */
+void cq_add_demand(struct check_cq *cq, uint32_t *share, uint32_t depth, struct place place,
+		   const char *cause);
+
+/* The same for @feed, which may be NULL. */
+void cq_add_feed_demand(struct check_cq *cq, struct feed *feed);
+
+/* qp.c and srq.c */
+
+struct check_qp *qp_by_number(uint32_t qpn);
+
+/* Whether its requests may yet run. */
+bool qp_is_live(struct check_qp *qp);
+
+/* Take a record out of all others' reach; and free it, once the object is gone. */
+void qp_detach(struct check_qp *qp);
+void qp_free(struct check_qp *qp);
+void srq_detach(struct check_srq *srq);
+void srq_free(struct check_srq *srq);
+
+#endif

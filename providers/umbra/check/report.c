@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: MIT
+/* Call sites, and sending findings to `umbra run`, which can start a program to look them up. */
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <fcntl.h>
+#include <link.h>
+#include <search.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "check/checker.h"
+#include "device/journal.h"
+
+/* What makes two findings the same. */
+struct finding {
+	const char *format;
+	const struct site *sites[2];
+};
+
+static void *sites, *findings;
+
+void forget_reports(void)
+{
+	sites = NULL;
+	findings = NULL;
+}
+
+void site_capture(struct site *site)
+{
+	int saved_errno = errno;
+
+	*site = (struct site){ 0 };
+	backtrace(site->frames, SITE_FRAMES);
+	errno = saved_errno;
+}
+
+static int compare_sites(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(struct site));
+}
+
+static int compare_findings(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(struct finding));
+}
+
+/* Returns the tree's copy of @item, and whether it is new. */
+static const void *find_or_add(void **tree, const void *item, size_t size,
+			       int (*compare)(const void *a, const void *b), bool *added)
+{
+	const void **slot = check_must(tsearch(item, tree, compare));
+
+	*added = *slot == item;
+	if (*added)
+		*slot = memcpy(check_must(malloc(size)), item, size);
+	return *slot;
+}
+
+const struct site *site_keep(const struct site *site)
+{
+	bool added;
+
+	return find_or_add(&sites, site, sizeof(*site), compare_sites, &added);
+}
+
+static struct link_map *file_of(const void *address)
+{
+	struct link_map *file;
+	Dl_info info;
+
+	return address && dladdr1(address, &info, (void **)&file, RTLD_DL_LINKMAP) ? file : NULL;
+}
+
+/* The first frame after those of the provider and of libibverbs. */
+static size_t first_caller(const struct site *site)
+{
+	struct link_map *provider = file_of(&sites), *file;
+	size_t first = 0;
+
+	/* A sanitizer's backtrace() adds a frame of its own. */
+	while (first < SITE_FRAMES && file_of(site->frames[first]) != provider)
+		first++;
+	while (first < SITE_FRAMES && (file = file_of(site->frames[first])) &&
+	       (file == provider || strstr(file->l_name, "/libibverbs.so")))
+		first++;
+	return first;
+}
+
+static void describe_place(struct check_stack *stack, struct place place)
+{
+	struct check_frame *frame = stack->frames;
+
+	if (!place.site)
+		return;
+	snprintf(stack->label, sizeof(stack->label), "%s", place.label);
+	for (size_t i = first_caller(place.site);
+	     i < SITE_FRAMES && frame < stack->frames + CHECK_FRAMES; i++, frame++) {
+		struct link_map *file = file_of(place.site->frames[i]);
+		Dl_info info;
+
+		if (!file)
+			break;
+		if (dladdr(place.site->frames[i], &info) && info.dli_sname)
+			snprintf(frame->symbol, sizeof(frame->symbol), "%s", info.dli_sname);
+		/* A return address may lie on the line after the call. */
+		frame->address = (uintptr_t)place.site->frames[i] - file->l_addr - 1;
+		if (*file->l_name)
+			snprintf(frame->file, sizeof(frame->file), "%s", file->l_name);
+		else
+			syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", frame->file,
+				sizeof(frame->file) - 1);
+	}
+}
+
+/* Returns once it has been printed. Raw calls, since the lock's holder must not be cancelled. */
+static bool submit(const struct check_report *report)
+{
+	int name = (int)syscall(SYS_openat, AT_FDCWD, check_settings.socket, O_PATH | O_CLOEXEC);
+	int fd = (int)syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+	struct sockaddr_un addr = { .sun_family = AF_UNIX };
+	long ret;
+	char byte;
+
+	/* The path itself may be too long for an address. */
+	snprintf(addr.sun_path, sizeof(addr.sun_path), "/proc/thread-self/fd/%d", name);
+	ret = TEMP_FAILURE_RETRY(syscall(SYS_connect, fd, &addr, sizeof(addr)));
+	if (!ret)
+		ret = TEMP_FAILURE_RETRY(
+			syscall(SYS_sendto, fd, report, sizeof(*report), MSG_NOSIGNAL, NULL, 0));
+	if (ret > 0)
+		ret = TEMP_FAILURE_RETRY(syscall(SYS_read, fd, &byte, sizeof(byte)));
+	sys_close(fd);
+	sys_close(name);
+	return !ret;
+}
+
+/* For a process that has outlived `umbra run`. */
+static void print(const struct check_report *report)
+{
+	umbra_print("check %s: process %u: %s", check_name(report->check), report->pid,
+		    report->text);
+	for (size_t i = 0; i < ARRAY_SIZE(report->stacks); i++) {
+		const struct check_stack *stack = &report->stacks[i];
+
+		if (stack->frames[0].address)
+			umbra_print("    %s at %s+%#" PRIx64, stack->label, stack->frames[0].file,
+				    stack->frames[0].address);
+	}
+}
+
+void check_report(enum check check, struct place first, struct place second, const char *fmt, ...)
+{
+	static struct check_report report;
+	struct finding finding = { .format = fmt };
+	char line[sizeof(report.text) + 32];
+	va_list args;
+	bool added;
+
+	if (!check_is_on(check))
+		return;
+	finding.sites[0] = first.site ? site_keep(first.site) : NULL;
+	finding.sites[1] = second.site ? site_keep(second.site) : NULL;
+	find_or_add(&findings, &finding, sizeof(finding), compare_findings, &added);
+	if (!added)
+		return;
+
+	report = (struct check_report){ CHECK_REPORT_VERSION, check, .pid = getpid() };
+	memcpy(report.command, program_invocation_short_name,
+	       strnlen(program_invocation_short_name, sizeof(report.command)));
+	va_start(args, fmt);
+	vsnprintf(report.text, sizeof(report.text), fmt, args);
+	va_end(args);
+	describe_place(&report.stacks[0], first);
+	describe_place(&report.stacks[1], second);
+
+	snprintf(line, sizeof(line), "check %s: %s", check_name(check), report.text);
+	journal_write(line);
+	if (!submit(&report))
+		print(&report);
+}

@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: MIT
+/* What sends and receives have in common: buffers that must stay registered and mapped. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "check/queues.h"
+
+static int memory_fd = -1;
+
+void forget_memory(void)
+{
+	if (memory_fd >= 0)
+		sys_close(memory_fd);
+	memory_fd = -1;
+}
+
+static bool transfer(long call, uint64_t addr, const void *buf, size_t len)
+{
+	if (memory_fd < 0)
+		memory_fd =
+			(int)syscall(SYS_openat, AT_FDCWD, "/proc/self/mem", O_RDWR | O_CLOEXEC);
+	return syscall(call, memory_fd, buf, len, addr) == (long)len;
+}
+
+bool memory_peek(uint64_t addr, void *to, size_t len)
+{
+	return transfer(SYS_pread64, addr, to, len);
+}
+
+bool memory_poke(uint64_t addr, const void *from, size_t len)
+{
+	return transfer(SYS_pwrite64, addr, from, len);
+}
+
+static struct piece locate(struct node *node, const struct wqe_sge *sge)
+{
+	struct piece piece = { .length = sge->length, .lkey = sge->lkey };
+	struct key_view view;
+	uint64_t state, offset;
+
+	if (!sge->length || !key_read(node, sge->lkey, &view, &state) ||
+	    key_of(state) != sge->lkey || !(state & KEY_VALID) || view.client != node->id ||
+	    (view.kind != KEY_HOST && view.kind != KEY_DEMAND))
+		return piece;
+	offset = sge->addr - view.iova;
+	if (offset <= view.length && sge->length <= view.length - offset)
+		piece.addr = view.addr + offset;
+	piece.writable = view.access & IBV_ACCESS_LOCAL_WRITE;
+	piece.peers_write = view.access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC |
+					   IBV_ACCESS_MW_BIND);
+	return piece;
+}
+
+struct request *request_new(struct node *node, const struct wqe_sge *sges, uint32_t count)
+{
+	struct request *request =
+		check_must(calloc(1, sizeof(*request) + count * sizeof(struct piece)));
+
+	request->num_pieces = count;
+	for (uint32_t i = 0; i < count; i++) {
+		request->pieces[i] = locate(node, &sges[i]);
+		request->length += sges[i].length;
+	}
+	return request;
+}
+
+struct request_text request_text(const struct tracked *owner, const struct request *request)
+{
+	struct request_text text;
+
+	snprintf(text.text, sizeof(text.text),
+		 "%s %#x: %s of %" PRIu64 " bytes with wr_id %#" PRIx64, kind_name(owner->kind),
+		 owner->id,
+		 request->opcode == OPCODE_RECEIVE ? "receive" : opcode_name(request->opcode),
+		 request->length, request->wr_id);
+	return text;
+}
+
+/* With MS_ASYNC the call does nothing but look for holes. */
+static bool is_mapped(const struct piece *piece)
+{
+	uint64_t start = piece->addr & -(uint64_t)sysconf(_SC_PAGESIZE);
+
+	return !syscall(SYS_msync, start, piece->addr + piece->length - start, MS_ASYNC) ||
+	       errno != ENOMEM;
+}
+
+bool request_is_mapped(const struct tracked *owner, struct request *request)
+{
+	for (uint32_t i = 0; i < request->num_pieces && !request->unmapped; i++) {
+		const struct piece *piece = &request->pieces[i];
+
+		request->unmapped = piece->addr && !is_mapped(piece);
+		if (request->unmapped)
+			check_report(CHECK_MEMORY, POSTED(request), NOWHERE,
+				     "%s: its buffer at %#" PRIx64
+				     " was unmapped before its completion was polled",
+				     request_text(owner, request).text, piece->addr);
+	}
+	return !request->unmapped;
+}
+
+void requests_check_key(const struct tracked *owner, struct request_list *requests, uint32_t key,
+			const struct site *site)
+{
+	struct request *request;
+
+	TAILQ_FOREACH(request, requests, link) {
+		for (uint32_t i = 0; i < request->num_pieces && !request->settled; i++) {
+			if (request->pieces[i].lkey != key || !request->pieces[i].length)
+				continue;
+			check_report(
+				CHECK_MEMORY, POSTED(request),
+				(struct place){ "deregistered", site },
+				"%s: its MR %#x was deregistered before its completion was polled",
+				request_text(owner, request).text, key);
+			request->settled = true;
+		}
+	}
+}
+
+void request_enter_areas(const struct request *request)
+{
+	for (uint32_t i = 0; i < request->num_pieces; i++) {
+		const struct piece *piece = &request->pieces[i];
+
+		if (piece->addr) {
+			receives_lend(piece->addr, piece->length, NULL);
+			areas_enter(piece);
+		}
+	}
+}
+
+void request_leave_areas(const struct request *request)
+{
+	for (uint32_t i = 0; i < request->num_pieces; i++)
+		if (request->pieces[i].addr)
+			areas_leave(&request->pieces[i]);
+}

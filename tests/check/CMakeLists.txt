@@ -1,0 +1,32 @@
+# SPDX-License-Identifier: MIT
+umbra_add_script_test(check_examples examples)
+umbra_add_script_test(check_command command)
+umbra_add_test(check_layer SOURCES layer.c LIBRARIES umbra-harness AS_NOBODY)
+
+# The stock programs raise no alarm, but for the leaks that docs/debugging.md lists.
+function(add_stock_test checks script)
+  string(JOIN "" name check_stock_ ${ARGN})
+  string(REPLACE plain "" name ${name})
+  umbra_register_test(${name} "" ${CMAKE_COMMAND} -E env UMBRA_TEST_CHECK=${checks}
+    ${PROJECT_SOURCE_DIR}/tests/${script} ${ARGN})
+  set_tests_properties(${name} PROPERTIES PROCESSORS 2)
+  if(name MATCHES "xsrq")
+    set_tests_properties(${name} PROPERTIES RESOURCE_LOCK xrc_domain)
+  endif()
+endfunction()
+
+set(all send-buffer,recv-buffer,memory,unsignalled,cq-size,events,leaks)
+foreach(transport rc uc ud srq xsrq)
+  add_stock_test(${all} clients/pair plain ibv_${transport}_pingpong)
+endforeach()
+add_stock_test(${all} clients/pair plain ibv_rc_pingpong -e -N -t)
+foreach(program send_lat write_lat read_lat write_bw read_bw atomic_bw)
+  add_stock_test(${all} clients/pair plain ib_${program})
+endforeach()
+add_stock_test(no-leaks clients/pair plain ib_send_bw)
+add_stock_test(no-leaks clients/pair plain ib_atomic_lat)
+add_stock_test(${all} cm/programs rping)
+add_stock_test(${all} cm/programs ucmatose)
+if(TARGET blockio)
+  add_stock_test(${all} examples/blockio a_short_file_leaves_the_rest_of_the_disk)
+endif()
