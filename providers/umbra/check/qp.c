@@ -62,8 +62,10 @@ static int after_post(struct check_qp *qp, const struct site *site, int err)
 		return err;
 	check_lock();
 	hold_continue(qp, sends_record(qp, site));
-	if (err == ENOMEM)
+	if (err == ENOMEM) {
 		sends_check_full(qp, site);
+		hold_release(qp);
+	}
 	check_unlock();
 	pthread_mutex_unlock(&qp->post_lock);
 	return err;
