@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from measures import Blockio, DeviceProbe, Footprint, IdleKeys, Measure, Perftest, Probe, Start, Ucx
+from wire import Link, WirePerftest, WireProbe
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -72,6 +73,13 @@ def slow(program: str, *options: str) -> Perftest:
     return Perftest(program, 8, options, messages=10_000)
 
 
+def wire_write(link: Link) -> WirePerftest:
+    return WirePerftest("ib_write_bw", MIB, 100 if link.cut else 500, link)
+
+
+WIRE_SEND = WirePerftest("ib_send_lat", 8, 5000, options=("-e",))
+JUMBO = Link(mtu=9000)
+CUT = Link(cut=True)
 COPIERS: dict[str, Measure] = {
     "memcpy": Probe("memcpy", 64 * KIB),
     "ucx": Ucx("ucp_put_bw", 64 * KIB),
@@ -131,6 +139,12 @@ ROWS = (
     Row("connect/1000/growth", DeviceProbe("connect_memory", 1000), target=FLAT_KIB, counted="KiB"),
     Row("connect/1000/fds", DeviceProbe("connect_descriptors", 1000), target=0, counted="more"),
     *(stream("blockio", n, Blockio(n), Probe("tcp_blockio", n), target=1) for n in (4 * KIB, MIB)),
+    stream("wire/write_bw", MIB, wire_write(Link()), WireProbe("tcp_bw", MIB), 0.8),
+    stream("wire/write_bw/jumbo", MIB, wire_write(JUMBO), WireProbe("tcp_bw", MIB, JUMBO)),
+    stream("wire/write_bw/cut", MIB, wire_write(CUT), WireProbe("tcp_bw", MIB, CUT)),
+    Row("wire/send_lat/8/events", WIRE_SEND, WireProbe("tcp_lat", 8), target=3),
+    stream("wire/loss", MIB, wire_write(Link(loss_percent=1)), wire_write(Link()), 0.5),
+    stream("wire/loss/cut", MIB, wire_write(Link(cut=True, loss_percent=1)), wire_write(CUT), 0.5),
 )
 
 SWEEP_SIZES = (8, 64, 512, 4 * KIB, 32 * KIB, 256 * KIB, MIB)

@@ -1,7 +1,13 @@
 // SPDX-License-Identifier: MIT
-/* TCP over loopback, with blocking calls and without Nagle's delay. */
+/*
+ * TCP with blocking calls and without Nagle's delay: over loopback, or else to PROBE_ADDRESS in the
+ * network namespace at the path PROBE_NETNS.
+ */
+#include <arpa/inet.h>
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sched.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,14 +34,19 @@ static void connect_ends(size_t size)
 {
 	struct sockaddr_in in = { .sin_family = AF_INET, .sin_addr = { htonl(INADDR_LOOPBACK) } };
 	struct sockaddr *address = (struct sockaddr *)&in;
-	int listener = socket(AF_INET, SOCK_STREAM, 0);
+	const char *netns = getenv("PROBE_NETNS"), *far = getenv("PROBE_ADDRESS");
 	int fd = socket(AF_INET, SOCK_STREAM, 0);
 	socklen_t length = sizeof(in);
+	int listener;
 
+	if (netns && far)
+		require(!setns(open(netns, O_RDONLY), CLONE_NEWNET) && inet_aton(far, &in.sin_addr),
+			netns);
+	listener = socket(AF_INET, SOCK_STREAM, 0);
 	require(listener >= 0 && fd >= 0, "socket");
 	require(!bind(listener, address, length) && !listen(listener, 1) &&
 			!getsockname(listener, address, &length),
-		"listen on 127.0.0.1");
+		"listen");
 	require(!connect(fd, address, length), "connect");
 	open_end(&client, fd, size);
 
