@@ -54,7 +54,11 @@ static void grant_list(struct side *side)
 	const uint32_t half = side->config.size / 2;
 	struct ibv_sge sges[2];
 	struct umbradv_reg_wr wr = {
-		.sg_list = sges, .num_sge = 2, .access = ACCESS_ALL, .iova = side->iova
+		.sg_list = sges,
+		.num_sge = 2,
+		.access = ACCESS_ALL,
+		.iova = side->iova,
+		.send_flags = IBV_SEND_SIGNALED,
 	};
 
 	grant_region(side);
@@ -64,6 +68,7 @@ static void grant_list(struct side *side)
 		fast_mr = expect_created(umbradv_alloc_mr(side->pd, 2));
 	wr.mr = fast_mr;
 	expect_ok(umbradv_post_reg_mr(side->qp, &wr));
+	expect_eq(poll_one(side->send_cq).status, IBV_WC_SUCCESS);
 	side->rkey = fast_mr->rkey;
 }
 

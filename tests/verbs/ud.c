@@ -81,8 +81,8 @@ static void the_header_ends_in_an_ipv4_header_that_a_reply_can_be_made_from(void
 	expect_eq(ip->ttl, side->attr.ah_attr.grh.hop_limit);
 	/* IP, UDP, BTH, DETH, the payload and the ICRC. */
 	expect_eq(ntohs(ip->tot_len), 20 + 8 + 12 + 8 + 8 + 4);
-	expect_eq(ntohl(ip->saddr), INADDR_LOOPBACK);
-	expect_eq(ntohl(ip->daddr), INADDR_LOOPBACK);
+	assert_memory_equal(&ip->saddr, &pair.peer->gid.raw[12], sizeof(ip->saddr));
+	assert_memory_equal(&ip->daddr, &side->gid.raw[12], sizeof(ip->daddr));
 
 	ah = expect_created(
 		ibv_create_ah_from_wc(side->pd, &wc, (struct ibv_grh *)side->buf, PORT));

@@ -182,8 +182,12 @@ static enum engine_result run_held(struct step *step, struct shm_qp *qp, struct 
 /* A poster writes its index and then this word; the daemon clears the word and then looks. */
 static __attribute__((noinline)) enum engine_result hand_over(struct node *node, struct shm_qp *qp)
 {
+	uint64_t state = qp->state;
+
+	if (qp_state(state) == IBV_QPS_SQD && qp->sq.posted == qp->sq.done)
+		engine_drained(node, qp, state);
 	if (!atomic_exchange(&qp->sq.rung, 1))
-		node->ops->notify(node, NOTICE_QP_DOORBELL, shm_id_of(qp->state), 0);
+		node->ops->notify(node, NOTICE_QP_DOORBELL, shm_id_of(state), 0);
 	return ENGINE_IDLE;
 }
 

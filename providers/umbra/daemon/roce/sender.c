@@ -127,9 +127,9 @@ static enum outcome begin_flight(struct step *step, struct flow *flow, struct re
 	outcome = requester_load(step, flow->qp, flow->state, sender->begun, msg);
 	if (outcome)
 		return outcome;
-	/* An earlier request may have to be sent again, with the key that is to go. */
+	/* A key changes in its turn: earlier requests may still fail, or need it again. */
 	if ((msg->wqe.flags & IBV_SEND_FENCE && sender->num_asked) ||
-	    (msg->wqe.opcode == IBV_WR_LOCAL_INV && !is_idle(sender)))
+	    (msg->op->class == OP_LOCAL && !is_idle(sender)))
 		return STEP_BLOCKED;
 
 	if (msg->op->class == OP_LOCAL)
