@@ -212,10 +212,10 @@ static void a_daemon_without_descriptors_says_so_and_recovers(void **state)
 	assert_int_equal(EMFILE, err);
 	expect_text("the daemon has run out of descriptors", why);
 	assert_int_equal(EMFILE, umbra_ctrl_connect(UMBRA_ROLE_TOOL, &err, why, sizeof(why)));
-	assert_int_equal(EMFILE, show(fds[0], UMBRA_TABLE_QP));
+	assert_int_equal(0, show(fds[0], UMBRA_TABLE_QP));
 
 	assert_int_equal(0, prlimit(pid, RLIMIT_NOFILE, &saved, NULL));
-	assert_int_equal(0, show(fds[0], UMBRA_TABLE_QP));
+	close(connect_tool());
 	assert_int_equal(pid, daemon_pid());
 	umbra_close_fds(fds, count);
 }

@@ -181,7 +181,9 @@ static const struct conn_op ops[CMD_COUNT] = {
 	[CMD_DESTROY_KEYS] = { .handle = keys_destroy, .in_len = sizeof(struct cmd_keys) },
 	[CMD_CREATE_CQ] = { cq_create, sizeof(struct cmd_create_cq),
 			    .out_len = sizeof(struct cmd_id) },
-	[CMD_RESIZE_CQ] = { .handle = cq_resize, .in_len = sizeof(struct cmd_resize_cq) },
+	[CMD_RESIZE_CQ] = { .handle = cq_resize,
+			    .in_len = sizeof(struct cmd_resize_cq),
+			    .out_len = sizeof(uint64_t) },
 	[CMD_OPEN_XRCD] = { .handle = xrcd_open,
 			    .in_len = sizeof(struct cmd_id),
 			    .out_len = sizeof(struct cmd_id) },
@@ -199,7 +201,7 @@ static const struct conn_op ops[CMD_COUNT] = {
 	[CMD_FAULT_REMOVE] = { .handle = faults_remove, .in_len = sizeof(struct fault_choice) },
 	[CMD_FAULT_LIST] = { .handle = faults_list, .out_len = sizeof(struct fault_list) },
 	[CMD_DESTROY] = { destroy, sizeof(struct cmd_object),
-			  .out_len = sizeof(struct cmd_destroyed) },
+			  .out_len = sizeof(struct cmd_destroyed), .keeps_no_fds = true },
 };
 
 const struct conn_role context_role = {

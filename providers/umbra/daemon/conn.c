@@ -2,12 +2,12 @@
 #include "daemon/conn.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -16,6 +16,7 @@
 #include "device/util.h"
 
 #define GREETING_TIMEOUT_NS (10 * NSEC_PER_SEC)
+#define RESERVED_FDS 12
 #define ACCEPT_PAUSE_NS (NSEC_PER_SEC / 10)
 
 static const char no_descriptors[] =
@@ -29,7 +30,6 @@ static const struct conn_role *const roles[UMBRA_ROLE_COUNT] = {
 };
 
 static struct loop_watch listener;
-static int spare_fd = -1; /* given up to tell a caller that there are no more */
 
 int request_refuse(struct request *req, int err, const char *fmt, ...)
 {
@@ -39,6 +39,14 @@ int request_refuse(struct request *req, int err, const char *fmt, ...)
 	vsnprintf(req->why, sizeof(req->why), fmt, args);
 	va_end(args);
 	return err;
+}
+
+/* Descriptors are numbered from the lowest that is free, so the highest numbers are the reserve. */
+bool conn_may_keep(int fd)
+{
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_NOFILE, &limit) || (rlim_t)fd + RESERVED_FDS < limit.rlim_cur;
 }
 
 void conn_want_write(struct conn *conn, bool want)
@@ -120,6 +128,12 @@ static int send_reply(const struct request *req, uint32_t op, size_t len, int st
 	return err;
 }
 
+static bool has_room(const struct conn_op *op, const struct umbra_message *msg)
+{
+	return !msg->fds_lost &&
+	       (!msg->num_fds || op->keeps_no_fds || conn_may_keep(msg->fds[msg->num_fds - 1]));
+}
+
 static int dispatch(struct conn *conn, const struct conn_op *op, const struct umbra_message *msg)
 {
 	alignas(8) char out[UMBRA_CTRL_MAX_BODY];
@@ -135,8 +149,8 @@ static int dispatch(struct conn *conn, const struct conn_op *op, const struct um
 		req.in_fds[i] = i < msg->num_fds ? msg->fds[i] : -1;
 	memset(out, 0, op->out_len);
 
-	status = msg->fds_lost ? request_refuse(&req, EMFILE, "%s", no_descriptors) :
-				 op->handle(&req);
+	status = has_room(op, msg) ? op->handle(&req) :
+				     request_refuse(&req, EMFILE, "%s", no_descriptors);
 	/* The caller puts it in the journal, if it makes a call of the application's fail. */
 	if (status && umbra_log_enabled(UMBRA_LOG_WARN))
 		umbra_print("refused process %d: %s", conn->pid, req.why);
@@ -219,51 +233,27 @@ static int conn_open(int fd)
 	return 0;
 }
 
-static int accept_caller(void)
-{
-	return accept4(listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-}
-
 static void turn_away(int fd, int err, const char *why)
 {
 	send_refusal(fd, UMBRA_OP_HELLO, err, why);
 	close(fd);
 }
 
-static void reserve_spare(void)
-{
-	if (spare_fd < 0)
-		spare_fd = fcntl(listener.fd, F_DUPFD_CLOEXEC, 0);
-}
-
-static bool turn_away_with_spare(void)
-{
-	int fd;
-
-	if (spare_fd < 0)
-		return false;
-	close(spare_fd);
-	spare_fd = -1;
-	fd = accept_caller();
-	if (fd >= 0) {
-		umbra_log(UMBRA_LOG_ERROR, "%s", no_descriptors);
-		turn_away(fd, EMFILE, no_descriptors);
-	}
-	reserve_spare();
-	return fd >= 0;
-}
-
 static void resume_accepting(struct loop_timer *timer)
 {
-	reserve_spare();
 	loop_modify(&listener, EPOLLIN);
 }
 
 static void listener_ready(struct loop_watch *watch, uint32_t events)
 {
 	static struct loop_timer resume = { .expired = resume_accepting };
-	int fd = accept_caller();
+	int fd = accept4(listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
+	if (fd >= 0 && !conn_may_keep(fd)) {
+		umbra_log(UMBRA_LOG_ERROR, "%s", no_descriptors);
+		turn_away(fd, EMFILE, no_descriptors);
+		return;
+	}
 	if (fd >= 0) {
 		int err = conn_open(fd);
 
@@ -271,7 +261,7 @@ static void listener_ready(struct loop_watch *watch, uint32_t events)
 			turn_away(fd, err, err == EACCES ? "this fabric is another user's" : "");
 		return;
 	}
-	if (errno == EAGAIN || errno == ECONNABORTED || (errno == EMFILE && turn_away_with_spare()))
+	if (errno == EAGAIN || errno == ECONNABORTED)
 		return;
 	/* The system is short of something. The caller stays queued, and the listener readable. */
 	loop_modify(&listener, 0);
@@ -281,6 +271,5 @@ static void listener_ready(struct loop_watch *watch, uint32_t events)
 int conn_listen(int fd)
 {
 	listener = (struct loop_watch){ .fd = fd, .ready = listener_ready };
-	reserve_spare();
 	return loop_add(&listener, EPOLLIN);
 }

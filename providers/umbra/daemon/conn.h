@@ -36,6 +36,7 @@ struct conn_op {
 	uint32_t in_len; /* any other length drops the connection */
 	uint32_t out_len;
 	bool notice; /* gets no reply */
+	bool keeps_no_fds; /* so it may use the reserve: see conn_may_keep() */
 };
 
 struct conn_role {
@@ -51,6 +52,12 @@ extern const struct conn_role tool_role, context_role, events_role, cm_role;
 
 /* Records the reason that goes back to the caller, and returns @err. */
 int request_refuse(struct request *req, int err, const char *fmt, ...) UMBRA_PRINTF(3, 4);
+
+/*
+ * Whether a new descriptor may stay open. A few are held in reserve, so that a daemon which can take
+ * no more callers still serves those that it has, and lets them destroy their objects.
+ */
+bool conn_may_keep(int fd);
 
 /* While @want is set, the role's writable() is called whenever the socket has room. */
 void conn_want_write(struct conn *conn, bool want);

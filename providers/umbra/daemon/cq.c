@@ -23,29 +23,27 @@ static void teardown(struct object *object)
 		events_put(cq->channel);
 }
 
-/* The ring until now, if any, stays in the second block. */
-static int give_ring(struct request *req, struct object *object, uint32_t entries)
+/* @ring is what shm_cq.ring says while it is in use. */
+static int make_ring(struct request *req, uint32_t entries, struct heap_block **block,
+		     uint64_t *ring)
 {
 	unsigned int order = cq_ring_order(entries);
-	struct shm_cq *shm = object->shm;
-	struct heap_block *block;
 
 	if (!entries || entries > UMBRA_MAX_CQE)
 		return request_refuse(req, EINVAL, "cqe is %d, and must be 1 to %u", (int)entries,
 				      UMBRA_MAX_CQE);
-	block = heap_alloc(cq_ring_bytes(order));
-	if (!block)
+	*block = heap_alloc(cq_ring_bytes(order));
+	if (!*block)
 		return request_refuse(req, ENOMEM, "there is no memory for %u entries", entries);
-	cq_ring_init(heap_ptr(block), entries);
-	object->blocks[1] = object->blocks[0];
-	object->blocks[0] = block;
-	shm->ring = heap_ref(block) | order;
+	cq_ring_init(heap_ptr(*block), entries);
+	*ring = heap_ref(*block) | order;
 	return 0;
 }
 
 static int build(struct request *req, struct cq *cq, const struct cmd_create_cq *cmd)
 {
 	struct shm_cq *shm = cq->object.shm;
+	uint64_t ring = 0;
 	int err;
 
 	if (cmd->channel_inode) {
@@ -53,9 +51,10 @@ static int build(struct request *req, struct cq *cq, const struct cmd_create_cq 
 		if (!cq->channel)
 			return request_refuse(req, EINVAL, "its channel is not one of this device");
 	}
-	err = give_ring(req, &cq->object, cmd->entries);
+	err = make_ring(req, cmd->entries, &cq->object.blocks[0], &ring);
 	if (err)
 		return err;
+	shm->ring = ring;
 	shm->timestamps = cmd->timestamps;
 	shm->ident = object_ident(&cq->object);
 	return 0;
@@ -93,23 +92,34 @@ static void free_old_ring(struct reclaim *item)
 	free(old);
 }
 
+/* Of two rings, frees the one that the CQ does not use. */
+static int drop_spare_ring(struct request *req, struct object *object)
+{
+	struct shm_cq *shm = object->shm;
+	bool switched = (shm->ring & ~(uint64_t)CQ_ORDER_MASK) == heap_ref(object->blocks[1]);
+	struct old_ring *old = malloc(sizeof(*old));
+
+	if (!old)
+		return request_refuse(req, ENOMEM, "the daemon is out of memory");
+	old->block = object->blocks[!switched];
+	object->blocks[0] = object->blocks[switched];
+	object->blocks[1] = NULL;
+	reclaim_later(&old->reclaim, free_old_ring);
+	return 0;
+}
+
 int cq_resize(struct request *req)
 {
 	const struct cmd_resize_cq *cmd = req->in;
 	struct object *object = object_of(req, SHM_CQ, cmd->id);
+	int err;
 
 	if (!object)
 		return EINVAL;
-	if (object->blocks[1]) {
-		struct old_ring *old = malloc(sizeof(*old));
-
-		if (!old)
-			return request_refuse(req, ENOMEM, "the daemon is out of memory");
-		old->block = object->blocks[1];
-		object->blocks[1] = NULL;
-		reclaim_later(&old->reclaim, free_old_ring);
-	}
-	return cmd->entries ? give_ring(req, object, cmd->entries) : 0;
+	err = object->blocks[1] ? drop_spare_ring(req, object) : 0;
+	if (err || !cmd->entries)
+		return err;
+	return make_ring(req, cmd->entries, &object->blocks[1], req->out);
 }
 
 void cq_deliver_events(struct cq *cq)

@@ -30,8 +30,13 @@ static int get_segment(struct node *self, uint32_t index, int *fd)
 static int get_memory(struct node *self, uint32_t id, int *fd)
 {
 	struct client *client = client_find(id);
+	int err = client ? duplicate(client->memory_fd, fd) : ESRCH;
 
-	return client ? duplicate(client->memory_fd, fd) : ESRCH;
+	/* The cache may have two of the reserve: one for each end of a copy. */
+	if (err || self->num_peer_fds < 2 || conn_may_keep(*fd))
+		return err;
+	sys_close(*fd);
+	return EMFILE;
 }
 
 static int get_file(struct node *self, uint32_t id, int *fd)

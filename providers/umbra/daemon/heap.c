@@ -8,6 +8,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "daemon/reclaim.h"
+
 /* Blocks are powers of two: the rounding wastes addresses, not memory. */
 #define MIN_BLOCK_ORDER 6
 #define MIN_SEGMENT_ORDER 22
@@ -23,7 +25,8 @@ struct heap_block {
 static struct {
 	int fds[SHM_MAX_SEGMENTS];
 	uint32_t num_segments;
-	uint64_t used, size; /* of the last segment */
+	uint32_t current; /* the segment that small blocks come from */
+	uint64_t used, size; /* of that one */
 	size_t page_size;
 	struct heap_block *free[MAX_SEGMENT_ORDER + 1];
 } heap;
@@ -45,18 +48,13 @@ static int add_segment(uint64_t size)
 		return err;
 	}
 	heap.fds[heap.num_segments++] = fd;
-	heap.size = size;
-	heap.used = 0;
 	return 0;
 }
 
 int heap_init(void)
 {
-	int err = add_segment(sizeof(struct shm_fabric));
-
 	heap.page_size = sysconf(_SC_PAGESIZE);
-	heap.used = heap.size;
-	return err;
+	return add_segment(sizeof(struct shm_fabric));
 }
 
 int heap_segment_fd(uint32_t index)
@@ -64,26 +62,42 @@ int heap_segment_fd(uint32_t index)
 	return index < heap.num_segments ? heap.fds[index] : -1;
 }
 
-static int carve(struct heap_block *block)
+static bool place(struct heap_block *block, uint32_t segment, uint64_t offset)
+{
+	block->ref = shm_ref(segment, offset);
+	block->ptr = node_at(device_node, block->ref, UINT64_C(1) << block->order);
+	return block->ptr;
+}
+
+/* A block that fills a segment has it alone, so that only its users need the room to map it. */
+static bool carve_from_new_segment(struct heap_block *block, uint64_t size)
+{
+	uint32_t index = heap.num_segments;
+	uint64_t usual = UINT64_C(1) << min_u64(MIN_SEGMENT_ORDER + index - 1, MAX_SEGMENT_ORDER);
+
+	if (add_segment(max_u64(usual, size)))
+		return false;
+	if (!place(block, index, 0)) {
+		close(heap.fds[--heap.num_segments]);
+		return false;
+	}
+	if (size < usual) {
+		heap.current = index;
+		heap.size = usual;
+		heap.used = size;
+	}
+	return true;
+}
+
+static bool carve(struct heap_block *block)
 {
 	uint64_t size = UINT64_C(1) << block->order;
 	uint64_t offset = align_up(heap.used, min_u64(size, heap.page_size));
 
-	if (offset + size > heap.size) {
-		unsigned int order =
-			min_u64(MIN_SEGMENT_ORDER + heap.num_segments - 1, MAX_SEGMENT_ORDER);
-		int err = add_segment(max_u64(UINT64_C(1) << order, size));
-
-		if (err)
-			return err;
-		offset = 0;
-	}
-	block->ref = shm_ref(heap.num_segments - 1, offset);
-	block->ptr = node_at(device_node, block->ref, size);
-	if (!block->ptr)
-		return errno;
+	if (offset + size > heap.size)
+		return carve_from_new_segment(block, size);
 	heap.used = offset + size;
-	return 0;
+	return place(block, heap.current, offset);
 }
 
 struct heap_block *heap_alloc(size_t size)
@@ -95,6 +109,9 @@ struct heap_block *heap_alloc(size_t size)
 		errno = ENOMEM;
 		return NULL;
 	}
+	/* Segments never go, so one is not added for what has been destroyed a moment ago. */
+	if (!heap.free[order] && heap.used + (UINT64_C(1) << order) > heap.size)
+		reclaim_poll();
 	block = heap.free[order];
 	if (block) {
 		heap.free[order] = block->next_free;
@@ -105,7 +122,7 @@ struct heap_block *heap_alloc(size_t size)
 	if (!block)
 		return NULL;
 	block->order = order;
-	if (carve(block)) {
+	if (!carve(block)) {
 		free(block);
 		errno = ENOMEM;
 		return NULL;

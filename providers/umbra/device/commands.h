@@ -22,7 +22,8 @@ enum umbra_command {
 	CMD_CREATE_KEYS, /* cmd_create_keys -> cmd_keys */
 	CMD_DESTROY_KEYS, /* cmd_keys */
 	CMD_CREATE_CQ, /* cmd_create_cq -> cmd_id */
-	CMD_RESIZE_CQ, /* cmd_resize_cq: gives it a new ring, or with 0 entries frees the old one */
+	/* cmd_resize_cq -> a uint64_t for shm_cq.ring; 0 entries only free the ring not in use */
+	CMD_RESIZE_CQ,
 	CMD_OPEN_XRCD, /* cmd_id that is open()'s flags, and a descriptor or none -> cmd_id */
 	CMD_CREATE_SRQ, /* cmd_create_srq -> cmd_id */
 	CMD_CREATE_QP, /* cmd_create_qp -> cmd_id */

@@ -1,23 +1,23 @@
 // SPDX-License-Identifier: MIT
 #include "device/cq.h"
 
-bool cq_open(struct node *node, uint32_t id, struct cq_target *cq)
+bool cq_open_ring(struct node *node, uint64_t ring, struct cq_target *cq)
 {
-	unsigned int order;
-	uint64_t ring;
+	unsigned int order = ring & CQ_ORDER_MASK;
 
-	cq->id = id;
-	cq->shm = node_object(node, SHM_CQ, id);
-	if (unlikely(!cq->shm))
-		return false;
-	ring = cq->shm->ring;
 	cq->ref = ring;
-	order = ring & CQ_ORDER_MASK;
 	if (unlikely(order < CQ_RING_MIN_ORDER || order > CQ_RING_MAX_ORDER))
 		return false;
 	cq->ring.size = 1u << order;
 	cq->ring.shm = node_at(node, ring - order, cq_ring_bytes(order));
 	return cq->ring.shm;
+}
+
+bool cq_open(struct node *node, uint32_t id, struct cq_target *cq)
+{
+	cq->id = id;
+	cq->shm = node_object(node, SHM_CQ, id);
+	return likely(cq->shm) && cq_open_ring(node, cq->shm->ring, cq);
 }
 
 void cq_arm(struct shm_cq *shm, uint32_t head, enum cq_arm how)

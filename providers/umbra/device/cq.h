@@ -104,6 +104,9 @@ static always_inline bool cq_publish(struct node *node, const struct cq_target *
 /* Fires an armed CQ for work that has no position in the ring. */
 void cq_wake(struct node *node, const struct cq_target *cq);
 
+/* Only fills in the ring, from what shm_cq.ring says or will say. */
+bool cq_open_ring(struct node *node, uint64_t ring, struct cq_target *cq);
+
 void cq_overflow(struct node *node, const struct cq_target *cq) __attribute__((noinline));
 
 /* Tells the reader of CQ @id that @qpn has requests to flush. The caller is in a step. */

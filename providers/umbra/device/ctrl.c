@@ -24,6 +24,10 @@
 
 static int call_failed(struct umbra_call *call, int err)
 {
+	if (err == ETOOMANYREFS)
+		return umbra_explain(
+			call->why, sizeof(call->why), EMFILE,
+			"this user has too many descriptors in transit; raise ulimit -n");
 	if (err == EPIPE)
 		return umbra_explain(call->why, sizeof(call->why), EIO, "the daemon is gone");
 	return umbra_explain(call->why, sizeof(call->why), err, "cannot talk to the daemon: %s",

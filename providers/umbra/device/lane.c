@@ -13,11 +13,6 @@
 /* Without a daemon nobody can say whether a thread is stopped. No running copy takes this long. */
 #define ORPHAN_PATIENCE_NS 1000000000
 
-static _Thread_local struct {
-	uint32_t pid; /* the process in which tid was looked up */
-	uint32_t tid;
-} self_thread;
-
 /* Needs node->lock, or a node that no other thread knows. */
 static int add_lane(struct node *node, uintptr_t thread)
 {
@@ -89,11 +84,7 @@ struct shm_lane *lane_begin_slow(struct node *node)
 
 void lane_identify(struct node *node, struct shm_lane *lane)
 {
-	if (unlikely(self_thread.pid != node->pid)) {
-		self_thread.pid = node->pid;
-		self_thread.tid = syscall(SYS_gettid);
-	}
-	store_relaxed(&lane->tid, self_thread.tid);
+	store_relaxed(&lane->tid, sys_tid());
 }
 
 void lane_mark(struct node *node, struct shm_lane *lane, uint32_t client, uint32_t flags)

@@ -2,9 +2,11 @@
 #include "device/node.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "device/log.h"
 #include "device/peer.h"
 #include "device/sys.h"
 
@@ -58,6 +60,16 @@ void node_cleanup(struct node *node)
 			munmap(node->segments[i].base, node->segments[i].size);
 }
 
+/* A request that waits for room comes here at every poll, so this says so ever more rarely. */
+static void note_shortage(struct node *node, int err)
+{
+	uint32_t before = node->shortages++;
+
+	if (!(before & (before + 1)))
+		umbra_log(UMBRA_LOG_WARN, "cannot map more shared memory: %s; raise ulimit %s",
+			  strerror(err), err == EMFILE ? "-n" : "-v");
+}
+
 static int fetch_segment(struct node *node, uint32_t index)
 {
 	int err = 0;
@@ -73,7 +85,7 @@ static int fetch_segment(struct node *node, uint32_t index)
 	}
 	pthread_mutex_unlock(&node->lock);
 	if (err == EMFILE || err == ENOMEM)
-		node->shortages++;
+		note_shortage(node, err);
 	return err;
 }
 

@@ -6,6 +6,7 @@
 #ifndef UMBRA_DEVICE_SYS_H
 #define UMBRA_DEVICE_SYS_H
 
+#include <pthread.h>
 #include <stdint.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -16,6 +17,18 @@
 static inline uintptr_t sys_thread(void)
 {
 	return (uintptr_t)__builtin_thread_pointer();
+}
+
+/*
+ * gettid() without the system call: the kernel numbers a thread's CPU clock ~tid << 3. A cache would
+ * be thread-local, and the dynamic linker aborts if it has no memory for that.
+ */
+static inline uint32_t sys_tid(void)
+{
+	clockid_t clock = 0;
+
+	pthread_getcpuclockid(pthread_self(), &clock);
+	return ~(uint32_t)clock >> 3;
 }
 
 static inline void sys_close(int fd)

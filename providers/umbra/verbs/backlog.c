@@ -95,12 +95,16 @@ int umbra_cq_drain(struct umbra_cq *cq)
 	return err;
 }
 
-static int ask_for_ring(struct umbra_cq *cq, uint32_t entries)
+static int ask_for_ring(struct umbra_cq *cq, uint32_t entries, uint64_t *ring)
 {
 	struct cmd_resize_cq cmd = { .id = cq->target.id, .entries = entries };
-	struct umbra_call call = { .op = CMD_RESIZE_CQ, .in = &cmd, .in_len = sizeof(cmd) };
+	struct umbra_call call = { .op = CMD_RESIZE_CQ,
+				   .in = &cmd,
+				   .in_len = sizeof(cmd),
+				   .out = ring,
+				   .out_len = sizeof(*ring) };
 
-	return umbra_command(cq->ctx, "ibv_resize_cq", &call);
+	return umbra_command(cq->ctx, entries ? "ibv_resize_cq" : NULL, &call);
 }
 
 /* Producers move to the new ring at once, and what the old one holds becomes the backlog. */
@@ -109,6 +113,7 @@ static int resize(struct umbra_cq *cq, uint32_t entries)
 	uint32_t pending = cq->backlog.end - cq->backlog.first + count_ring(cq);
 	struct cq_target fresh;
 	struct umbra_wq *wq;
+	uint64_t ring;
 	int err;
 
 	if (pending > entries)
@@ -119,17 +124,19 @@ static int resize(struct umbra_cq *cq, uint32_t entries)
 	if (!reserve(&cq->backlog, cq->ibv.cqe))
 		return umbra_refuse(ENOMEM, "ibv_resize_cq: out of memory");
 
-	/* Positions start afresh in the new ring. */
-	cq->target.shm->arm &= UINT32_MAX;
-	err = ask_for_ring(cq, entries);
+	err = ask_for_ring(cq, entries, &ring);
 	if (err)
 		return err;
-	umbra_cq_drain(cq);
-	if (!cq_open(cq->ctx->node, cq->target.id, &fresh)) {
-		cq_overflow(cq->ctx->node, &cq->target);
-		return umbra_refuse(
-			ENOMEM, "ibv_resize_cq: cannot map the new ring, so the CQ is in error");
+	if (!cq_open_ring(cq->ctx->node, ring, &fresh)) {
+		ask_for_ring(cq, 0, &ring);
+		return umbra_refuse(ENOMEM, "ibv_resize_cq: cannot map a ring of %u entries",
+				    entries);
 	}
+
+	/* Positions start afresh in the new ring. */
+	cq->target.shm->arm &= UINT32_MAX;
+	cq->target.shm->ring = ring;
+	umbra_cq_drain(cq);
 
 	cq->target.ref = fresh.ref;
 	cq->target.ring = fresh.ring;
@@ -137,7 +144,7 @@ static int resize(struct umbra_cq *cq, uint32_t entries)
 	TAILQ_FOREACH(wq, &cq->flushing, flush_link)
 		wq->flush_from = cq_reader_end(&cq->reader);
 	cq->ibv.cqe = (int)fresh.ring.shm->limit;
-	ask_for_ring(cq, 0);
+	ask_for_ring(cq, 0, &ring);
 	return 0;
 }
 

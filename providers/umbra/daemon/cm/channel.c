@@ -119,6 +119,18 @@ static void dequeue(struct cm_event *event)
 		event->id->backlog[event->child->path.transport->remote]++;
 }
 
+/* More than any one command gives rise to, on both ends of a connection. */
+static struct cm_event *spares[8];
+static unsigned int num_spares;
+
+bool event_reserve(void)
+{
+	while (num_spares < ARRAY_SIZE(spares) &&
+	       (spares[num_spares] = calloc(1, sizeof(struct cm_event))))
+		num_spares++;
+	return num_spares == ARRAY_SIZE(spares);
+}
+
 struct cm_event *event_raise(struct cm_id *id, enum cm_event_type type, int status)
 {
 	struct cm_event *event;
@@ -126,6 +138,8 @@ struct cm_event *event_raise(struct cm_id *id, enum cm_event_type type, int stat
 	if (!id->uid)
 		return NULL;
 	event = calloc(1, sizeof(*event));
+	if (!event && num_spares)
+		event = spares[--num_spares];
 	if (!event) {
 		umbra_log(UMBRA_LOG_ERROR, "no memory for a CM event of process %d",
 			  id->channel->pid);

@@ -181,6 +181,9 @@ static int execute(struct command *cmd, const struct command_type *type, struct 
 			return command_refuse(cmd, EFAULT, "no address for the response");
 		reply->len = min_u64(hdr->out, type->max_out);
 	}
+	/* The commands without a response are those that answer with events. */
+	if (!event_reserve() && !type->response_at)
+		return command_refuse(cmd, ENOMEM, "the daemon has no memory for events");
 	err = type->id_at ? find_id(cmd, type) : 0;
 	return err ? err : type->run(cmd);
 }
@@ -256,7 +259,8 @@ static const struct conn_op ops[] = {
 	[CM_OP_OPEN] = { .handle = handle_open },
 	[CM_OP_COMMAND] = { .handle = handle_command,
 			    .in_len = sizeof(struct cm_request),
-			    .out_len = sizeof(struct cm_reply) },
+			    .out_len = sizeof(struct cm_reply),
+			    .keeps_no_fds = true },
 };
 
 const struct conn_role cm_role = { .ops = ops, .num_ops = ARRAY_SIZE(ops) };

@@ -79,6 +79,9 @@ void channel_reap(void);
 /* Makes @program_fd unreadable if no event is left. */
 void channel_settle(struct cm_channel *channel, int program_fd);
 
+/* Sets memory aside for the events of the next command. Returns false if there is too little. */
+bool event_reserve(void);
+
 /* Queues an event, to which the caller may add. NULL if @id is mute or memory is short. */
 struct cm_event *event_raise(struct cm_id *id, enum cm_event_type type, int status);
 
