@@ -151,6 +151,67 @@ static void wrong_psn(struct side *a, struct side *b)
 	expect_sent(a, .status = IBV_WC_RETRY_EXC_ERR);
 }
 
+static void unanswered_write(struct side *a)
+{
+	post_send(a, .opcode = IBV_WR_RDMA_WRITE);
+	expect_sent(a, .status = IBV_WC_RETRY_EXC_ERR);
+}
+
+static void peer_in_init(struct side *a, struct side *b)
+{
+	side_shorten_timeout(a);
+	side_raise(a, IBV_QPS_RTS);
+	side_raise(b, IBV_QPS_INIT);
+	unanswered_write(a);
+}
+
+static void peer_destroyed(struct side *a, struct side *b)
+{
+	side_shorten_timeout(a);
+	sides_connect(a, b);
+	side_destroy_qp(b);
+	unanswered_write(a);
+}
+
+static void reopen_step(struct side *side, void *arg)
+{
+	expect_ok(ibv_close_device(open_device()));
+}
+
+static void peer_exited(struct side *a, struct side *b)
+{
+	side_shorten_timeout(a);
+	sides_connect(a, b);
+	peer_kill(b->peer);
+	/* The daemon hears of the death before it has answered these calls. */
+	side_call(a, reopen_step, NULL, 0);
+	unanswered_write(a);
+}
+
+static void past_the_end(struct side *a, struct side *b)
+{
+	b->iova += b->config.size + 8;
+	refused_write(a, b);
+}
+
+static void wrong_lkey(struct side *a, struct side *b)
+{
+	a->lkey = 0x123;
+	sides_connect(a, b);
+	post_send(a, .opcode = IBV_WR_RDMA_WRITE, .length = 8);
+	expect_sent(a, .status = IBV_WC_LOC_PROT_ERR);
+}
+
+static void moderate_step(struct side *side, void *arg)
+{
+	expect_eq(ibv_modify_cq(side->send_cq, &(struct ibv_modify_cq_attr){ 0 }), EOPNOTSUPP);
+}
+
+static void no_moderation(struct side *a, struct side *b)
+{
+	side_call(a, moderate_step, NULL, 0);
+}
+
 static void all_is_well(struct side *a, struct side *b)
 {
 	sides_connect(a, b);
@@ -171,8 +232,15 @@ static const struct {
 	{ missing_right, "right|REMOTE.WRITE" },
 	{ stale_key, "stale|deregistered" },
 	{ short_receive, "4321.*1234|1234.*4321" },
-	{ no_receive, "no receive" },
-	{ wrong_psn, "PSN" },
+	{ no_receive, "no receive.*the peer is process [0-9]+" },
+	{ wrong_psn, "expects PSN 0x[0-9a-f]+, not 0x3e8" },
+	{ peer_in_init, "in state INIT.*the peer is process [0-9]+" },
+	{ peer_destroyed, "no QP.*the peer is process [0-9]+" },
+	{ peer_exited, "process [0-9]+, has exited" },
+	{ past_the_end,
+	  "of process [0-9]+ .* 16 bytes past the end of its region of [0-9]+ bytes" },
+	{ wrong_lkey, "lkey 0x123 is unknown" },
+	{ no_moderation, "ibv_modify_cq" },
 };
 
 static void at_warn_each_failure_names_its_cause(void **state)

@@ -4,6 +4,7 @@
 #define UMBRA_VERBS_CONTEXT_H
 
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/queue.h>
 
 #include "abi/plugin.h"
@@ -78,6 +79,16 @@ static inline int umbra_refuse_inherited(const char *verb)
 {
 	return umbra_refuse(
 		EPERM, "%s: the object was made before fork(), and belongs to the parent", verb);
+}
+
+/* Zeroed memory for an object, or NULL with the refusal logged. */
+static inline void *umbra_alloc(const char *verb, size_t size)
+{
+	void *memory = calloc(1, size);
+
+	if (!memory)
+		umbra_refuse(ENOMEM, "%s: cannot allocate %zu bytes", verb, size);
+	return memory;
 }
 
 /* Asks the daemon. Unless @verb is NULL, it adopts the context first, and logs a failure. */

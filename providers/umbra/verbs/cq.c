@@ -42,7 +42,7 @@ static struct umbra_cq *create_cq(struct ibv_context *context, int cqe,
 	}
 	if (describe_channel(channel, &cmd))
 		return NULL;
-	cq = calloc(1, sizeof(*cq));
+	cq = umbra_alloc("ibv_create_cq", sizeof(*cq));
 	if (!cq)
 		return NULL;
 

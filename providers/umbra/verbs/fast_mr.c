@@ -38,7 +38,7 @@ static struct umbradv_mr *alloc_mr(struct ibv_pd *ibpd, uint32_t max_entries)
 			     max_entries, UMBRADV_MAX_ENTRIES);
 		return NULL;
 	}
-	mr = calloc(1, sizeof(*mr));
+	mr = umbra_alloc("umbradv_alloc_mr", sizeof(*mr));
 	if (!mr)
 		return NULL;
 	if (umbra_key_get(ctx, "umbradv_alloc_mr", pool_index(POOL_FRMR, max_entries),

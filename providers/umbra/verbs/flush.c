@@ -2,6 +2,7 @@
 #include "verbs/flush.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "device/lane.h"
 #include "device/names.h"
@@ -91,6 +92,22 @@ static bool take_request(struct umbra_wq *wq, struct shm_failure *failure,
 	return false;
 }
 
+/* Adds whose the peer is to a cause that lies with it, which the engine may no longer know. */
+static void name_peer(struct umbra_qp *qp, enum ibv_wc_status status, const char *cause, char *why,
+		      size_t why_len)
+{
+	bool blames_peer = status == IBV_WC_RETRY_EXC_ERR || status == IBV_WC_RNR_RETRY_EXC_ERR ||
+			   status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_OP_ERR;
+	int len = snprintf(why, why_len, "%.*s", (int)why_len - 1, cause);
+
+	if (blames_peer && qp->peer_client && qp->peer_pid)
+		snprintf(why + len, why_len - len,
+			 shm_client_alive(qp->ctx->node->fabric, qp->peer_client) ?
+				 "; the peer is process %u" :
+				 "; the peer, process %u, has exited or closed the device",
+			 qp->peer_pid);
+}
+
 static bool flush_one(struct umbra_wq *wq, struct ibv_wc *wc)
 {
 	bool sends = wq == &wq->qp->sq;
@@ -98,6 +115,7 @@ static bool flush_one(struct umbra_wq *wq, struct ibv_wc *wc)
 		sends ? &wq->qp->shm->send_failure : &wq->qp->shm->recv_failure;
 	struct shadow_entry entry;
 	enum ibv_wc_status status;
+	char why[WHY_LEN];
 
 	if (!take_request(wq, failure, &entry, &status))
 		return false;
@@ -107,8 +125,8 @@ static bool flush_one(struct umbra_wq *wq, struct ibv_wc *wc)
 		.opcode = sends ? opcode_info(entry.opcode)->wc_opcode : IBV_WC_RECV,
 		.qp_num = wq->qp->qpn,
 	};
-	umbra_explain_completion(sends ? opcode_name(entry.opcode) : "receive", &entry, wc,
-				 failure->why);
+	name_peer(wq->qp, status, failure->why, why, sizeof(why));
+	umbra_explain_completion(sends ? opcode_name(entry.opcode) : "receive", &entry, wc, why);
 	return true;
 }
 

@@ -107,7 +107,7 @@ struct ibv_mr *umbra_make_mr(const char *verb, struct ibv_pd *ibpd, struct key_v
 
 	if (umbra_check_pd(verb, ibpd->context, ibpd))
 		return NULL;
-	mr = calloc(1, sizeof(*mr));
+	mr = umbra_alloc(verb, sizeof(*mr));
 	if (!mr)
 		return NULL;
 	if (umbra_key_get(ctx, verb, POOL_MR, &ctx->num_mrs, UMBRA_MAX_MR, &mr->key)) {
@@ -271,7 +271,7 @@ struct ibv_mr *umbra_import_mr(struct ibv_pd *ibpd, uint32_t handle)
 		umbra_refuse(EINVAL, "ibv_import_mr: PD %#x has no MR %#x", ibpd->handle, handle);
 		return NULL;
 	}
-	mr = calloc(1, sizeof(*mr));
+	mr = umbra_alloc("ibv_import_mr", sizeof(*mr));
 	if (!mr)
 		return NULL;
 

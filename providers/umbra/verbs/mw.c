@@ -40,7 +40,7 @@ struct ibv_mw *umbra_alloc_mw(struct ibv_pd *ibpd, enum ibv_mw_type type)
 		umbra_refuse(EINVAL, "ibv_alloc_mw: there are no windows of type %d", type);
 		return NULL;
 	}
-	mw = calloc(1, sizeof(*mw));
+	mw = umbra_alloc("ibv_alloc_mw", sizeof(*mw));
 	if (!mw)
 		return NULL;
 	if (umbra_key_get(ctx, "ibv_alloc_mw", POOL_MW, &ctx->num_mws, UMBRA_MAX_MW, &mw->key)) {

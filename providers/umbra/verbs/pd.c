@@ -158,7 +158,7 @@ struct ibv_td *umbra_alloc_td(struct ibv_context *context, struct ibv_td_init_at
 		umbra_refuse(EINVAL, "ibv_alloc_td: comp_mask %#x is unknown", attr->comp_mask);
 		return NULL;
 	}
-	td = calloc(1, sizeof(*td));
+	td = umbra_alloc("ibv_alloc_td", sizeof(*td));
 	if (!td)
 		return NULL;
 	td->ibv.context = context;

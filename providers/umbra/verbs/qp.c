@@ -65,7 +65,7 @@ static bool attrs_are_valid(struct ibv_context *context, const struct ibv_qp_ini
 
 static struct umbra_qp *new_qp(struct ibv_context *context, enum ibv_qp_type type, void *qp_context)
 {
-	struct umbra_qp *qp = calloc(1, sizeof(*qp));
+	struct umbra_qp *qp = umbra_alloc(VERB, sizeof(*qp));
 	struct ibv_qp *ibqp;
 
 	if (!qp)

@@ -57,6 +57,10 @@ struct umbra_qp {
 
 	pthread_mutex_t lock; /* for changes of state; taken before the queues' and CQs' locks */
 	struct ibv_qp_attr attr; /* as last set */
+
+	/* For explanations: who had the peer at the move to RTR, if anyone on this host. */
+	_Atomic uint32_t peer_client;
+	_Atomic uint32_t peer_pid;
 };
 
 static inline struct umbra_qp *to_umbra_qp(struct ibv_qp *qp)

@@ -109,6 +109,8 @@ static void prompt_peer(struct umbra_qp *qp)
 	struct shm_qp *peer = node_object(node, SHM_QP, qp->attr.dest_qp_num);
 	bool waiting = peer && peer->sq.watched;
 
+	qp->peer_client = peer && !qp->shm->remote ? peer->client : 0;
+	qp->peer_pid = shm_client(node->fabric, qp->peer_client)->pid;
 	lane_leave(lane);
 	if (waiting)
 		node->ops->notify(node, NOTICE_QP_WAITING, qp->attr.dest_qp_num, 0);

@@ -16,7 +16,7 @@ struct umbra_srq *umbra_srq_new(const char *verb, struct umbra_pd *pd, struct cm
 				bool shared)
 {
 	struct umbra_context *ctx = to_umbra_context(pd->ibv.context);
-	struct umbra_srq *srq = calloc(1, sizeof(*srq));
+	struct umbra_srq *srq = umbra_alloc(verb, sizeof(*srq));
 	void *_Atomic *place;
 	uint32_t id;
 	int err;

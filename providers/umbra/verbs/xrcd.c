@@ -36,7 +36,7 @@ struct ibv_xrcd *umbra_open_xrcd(struct ibv_context *context, struct ibv_xrcd_in
 			     attr->comp_mask);
 		return NULL;
 	}
-	xrcd = calloc(1, sizeof(*xrcd));
+	xrcd = umbra_alloc("ibv_open_xrcd", sizeof(*xrcd));
 	if (!xrcd)
 		return NULL;
 	if (umbra_command(to_umbra_context(context), "ibv_open_xrcd", &call)) {
