@@ -1,0 +1,169 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A send queue's ring: umbra_batch_commit(), engine_run(), the short cut and qp_enter_error().
+ *
+ * A poster and a second thread run the engine by turns, while a peer that may die puts the QP in
+ * error. Every request runs at most once, in order and as it was posted, and none is left in the
+ * ring unless a marker has gone out after it.
+ */
+#define NO_RELEASE_OF_THE_INDEX 1
+#define NO_FENCE_IN_TAKING_THE_QUEUE 2
+#define NO_FENCE_IN_LETTING_GO 3
+#define NO_FENCE_AFTER_THE_ERROR 4
+#define NO_REPAIR_AFTER_A_DEATH 5
+
+#define POSTER 0
+#define RUNNER 1
+#define PEER 2
+#define CPUS 3
+
+#define SIZE 2
+#define REQUESTS 3
+
+#define POSTED 0
+#define DONE 1
+#define OWNER 2
+#define IN_ERROR 3
+#define ENTRY(pos) (4 + (pos) % SIZE)
+#define WORDS 6
+
+#include "machine.pmh"
+
+byte executed;
+byte flushed; /* up to here, once the poller has followed the markers */
+byte written; /* to the shadow queue */
+bool peer_finished;
+
+inline has_work(result)
+{
+	result = !load(IN_ERROR);
+	result = result && load(POSTED) != load(DONE)
+}
+
+inline engine_run()
+{
+	do
+	:: swap_if(OWNER, 0, 1, ok, has(NO_FENCE_IN_TAKING_THE_QUEUE));
+		if
+		:: !ok -> break
+		:: else
+		fi;
+		do
+		:: has_work(ok);
+			if
+			:: !ok -> break
+			:: else
+			fi;
+			d_step {
+				pos = load(DONE);
+				assert(pos == executed && load(ENTRY(pos)) == pos + 1);
+				executed++
+			}
+			store(DONE, pos + 1, RELEASE)
+		od;
+		store_fenced(OWNER, 0, has(NO_FENCE_IN_LETTING_GO));
+		has_work(ok);
+		if
+		:: !ok -> break
+		:: else
+		fi
+	od
+}
+
+/* It executes a lone request before it posts it, and lets go with no fence and no second look. */
+inline express()
+{
+	swap_if(OWNER, 0, 1, ok, true);
+	if
+	:: ok ->
+		ok = !load(IN_ERROR) && load(POSTED) == load(DONE);
+		if
+		:: ok ->
+			d_step { assert(executed == written); executed++; written++ }
+			store(POSTED, written, RELEASE);
+			store(DONE, written, RELEASE)
+		:: else
+		fi;
+		store(OWNER, 0, RELEASE)
+	:: else
+	fi
+}
+
+proctype poster()
+{
+	byte me = POSTER, pos;
+	bool ok;
+
+next:	do
+	:: written == REQUESTS -> break
+	:: written < REQUESTS && written - mem[DONE] < SIZE ->
+		if
+		:: skip
+		:: express();
+			if
+			:: ok -> goto next
+			:: else
+			fi
+		fi;
+		store(ENTRY(written), written + 1, RELAXED);
+		written++;
+		store(POSTED, written, has(NO_RELEASE_OF_THE_INDEX));
+		engine_run();
+		if
+		:: load(IN_ERROR) -> flushed = written
+		:: else
+		fi
+	od
+}
+
+/* A poll that retries the queue, or the daemon's timer. */
+proctype runner()
+{
+	byte me = RUNNER, pos;
+	bool ok;
+
+	engine_run()
+}
+
+inline mark_flush()
+{
+	if
+	:: load(IN_ERROR) && load(POSTED) != load(DONE) -> flushed = written
+	:: else
+	fi
+}
+
+proctype peer() provided (running(PEER))
+{
+	byte me = PEER;
+
+	if
+	:: skip
+	:: store_fenced(IN_ERROR, 1, has(NO_FENCE_AFTER_THE_ERROR));
+		mark_flush()
+	fi;
+	peer_finished = true
+}
+
+proctype daemon()
+{
+	byte me = PEER;
+
+	dead[PEER] && has(NO_REPAIR_AFTER_A_DEATH);
+	mark_flush()
+}
+
+init {
+	atomic {
+		power_on();
+		run poster();
+		run runner();
+		run peer();
+		run daemon();
+		run fate(PEER, false)
+	}
+	timeout;
+	/* A peer that is stopped delays the flush of its own connection. */
+	assert(executed == REQUESTS || flushed == written || (mem[IN_ERROR] && executed == written) ||
+	       (stopped[PEER] && mem[IN_ERROR] && !peer_finished))
+}
