@@ -206,8 +206,9 @@ static void play_step(struct side *side, void *arg)
 	const bool serves = !side->peer;
 
 	for (int i = 0; i < ROUNDS; i++) {
-		post_recv(side, .length = 8);
+		/* A message that waits for this receive may take it at once. */
 		expect_ok(ibv_req_notify_cq(side->recv_cq, 0));
+		post_recv(side, .length = 8);
 		if (!serves)
 			sleep_for_message(side);
 		post_send(side, .opcode = IBV_WR_SEND, .length = 8);
