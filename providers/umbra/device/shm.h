@@ -122,7 +122,9 @@ struct shm_client {
 	_Atomic uint32_t pid; /* in its own PID namespace */
 	_Atomic uint64_t pid_namespace; /* zero if unknown */
 	_Atomic uint64_t guard; /* a page mapped at a random address in it alone, or zero */
-	uint64_t pad0[5];
+	_Atomic uint32_t may_nap; /* these two: see nap.h */
+	_Atomic uint32_t news;
+	uint64_t pad0[4];
 	struct shm_pool_stats pools[NUM_POOLS];
 	uint64_t pad1[6];
 };

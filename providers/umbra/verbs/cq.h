@@ -41,6 +41,7 @@ struct umbra_cq {
 	struct cq_target target;
 	LIST_ENTRY(umbra_cq) link;
 	_Atomic uint32_t empty_polls;
+	_Atomic uint32_t seen_news;
 
 	struct spinlock lock; /* for all below, and for the poller's side of its work queues */
 	struct backlog backlog;

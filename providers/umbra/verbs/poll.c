@@ -2,6 +2,7 @@
 /* Polling: a completion entry names its queue and position, and the shadow entry has the rest. */
 #include <errno.h>
 
+#include "device/nap.h"
 #include "verbs/flush.h"
 #include "verbs/keys.h"
 #include "verbs/verbs.h"
@@ -9,6 +10,7 @@
 /* After this many empty polls in a row, what the caller waits for may need its CPU. */
 #define POLLS_BEFORE_YIELD 4096
 #define POLLS_PER_YIELD 256
+#define POLLS_PER_NAP 32
 
 static always_inline struct umbra_qp *find_qp(struct umbra_cq *cq, uint32_t qpn)
 {
@@ -232,6 +234,9 @@ static void note_empty_poll(struct umbra_cq *cq)
 {
 	uint32_t polls = load_relaxed(&cq->empty_polls) + 1;
 
+	if (unlikely(polls % POLLS_PER_NAP == 0))
+		nap_if_allowed(shm_client(cq->ctx->node->fabric, cq->ctx->node->id),
+			       &cq->seen_news);
 	if (unlikely(polls >= POLLS_BEFORE_YIELD)) {
 		polls -= POLLS_PER_YIELD;
 		umbra_keys_tend(cq->ctx);

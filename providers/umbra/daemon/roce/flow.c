@@ -1,14 +1,17 @@
 // SPDX-License-Identifier: MIT
 #include "daemon/roce/flow.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
 #include "daemon/queues.h"
 #include "daemon/roce/receiver.h"
 #include "daemon/roce/sender.h"
 #include "daemon/roce/unreliable.h"
+#include "device/nap.h"
 
 #define FLOWS_PER_TURN 16
+#define FEW_PROCESSORS 4
 
 static void queue_is_due(struct loop_timer *timer)
 {
@@ -198,23 +201,47 @@ void flow_doorbell(struct qp *qp)
 		flow_queue(flow);
 }
 
+void flow_tell_pollers(struct shm_qp *qp, bool news)
+{
+	struct shm_client *client = shm_client(device_node->fabric, qp->client);
+	static int processors;
+	cpu_set_t set;
+
+	if (!processors)
+		processors = sched_getaffinity(0, sizeof(set), &set) ? INT_MAX : CPU_COUNT(&set);
+	if (processors > FEW_PROCESSORS)
+		return;
+	store_relaxed(&client->may_nap, true);
+	if (news)
+		nap_end(client);
+}
+
+/* Returns whether it needs another turn. */
+static bool serve(struct flow *flow)
+{
+	uint32_t finished;
+	bool more;
+
+	if (qp_type_is_reliable(flow->type)) {
+		more = receiver_answer(flow);
+		more |= sender_run(flow);
+	} else {
+		more = unreliable_run(flow);
+	}
+	finished = flow->qp->sq.done + flow->receiver.msn;
+	flow_tell_pollers(flow->qp, finished != flow->finished);
+	flow->finished = finished;
+	return more;
+}
+
 void flow_serve_queue(void)
 {
 	for (int i = 0; i < FLOWS_PER_TURN && !TAILQ_EMPTY(&queue); i++) {
 		struct flow *flow = TAILQ_FIRST(&queue);
-		bool more;
 
 		dequeue(flow);
 		flow = flow_of(qp_find(flow->qpn));
-		if (!flow)
-			continue;
-		if (qp_type_is_reliable(flow->type)) {
-			more = receiver_answer(flow);
-			more |= sender_run(flow);
-		} else {
-			more = unreliable_run(flow);
-		}
-		if (more) {
+		if (flow && serve(flow)) {
 			flow_queue(flow);
 			break;
 		}

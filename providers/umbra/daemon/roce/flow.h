@@ -112,6 +112,7 @@ struct flow {
 	struct roce_route route;
 
 	struct loop_timer timer;
+	uint32_t finished; /* a sum of messages, as of its last turn */
 	bool queued;
 	TAILQ_ENTRY(flow) link;
 
@@ -129,6 +130,9 @@ void flow_receive(struct train *train);
 void flow_serve_queue(void);
 
 void flow_queue(struct flow *flow);
+
+/* The daemon has worked for @qp, and with @news it has finished a message: see device/nap.h. */
+void flow_tell_pollers(struct shm_qp *qp, bool news);
 
 /* Queues the flow at @when, or earlier. */
 void flow_wake_at(struct flow *flow, uint64_t when);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "daemon/roce/receiver.h"
 
-#include "daemon/heap.h"
+#include "daemon/queues.h"
 #include "daemon/roce/segment.h"
 #include "device/datagram.h"
 
@@ -218,6 +218,7 @@ static void take_unreliable(struct flow *flow, const struct train *train)
 		train_drop(train, WIRE_STRAY, step.why);
 	} else {
 		move_on(flow, train, &msg);
+		flow_tell_pollers(flow->qp, train->ends);
 	}
 }
 
@@ -245,4 +246,6 @@ void receiver_take_datagram(const struct train *train)
 	datagram_add_header(&msg, train->route.sgid, train->route.dgid);
 	if (receiver_execute(&step, &msg))
 		train_drop(train, WIRE_STRAY, step.why);
+	else
+		flow_tell_pollers(qp_find(msg.to_qpn)->object.shm, true);
 }
