@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* What a sender owes to others when it is stopped or killed at one particular point. */
+#include <fcntl.h>
+
 #include "chaos/fabric.h"
 #include "chaos/victim.h"
 
@@ -240,6 +242,12 @@ static void revoke_other_things_step(struct side *side, void *arg)
 	expect_received(&branch, .status = IBV_WC_WR_FLUSH_ERR);
 	side_destroy_qp(&branch);
 	side_deregister(&branch);
+
+	branch.config.qp_type = IBV_QPT_XRC_RECV;
+	branch.xrcd = expect_created(side_try_xrcd(&branch, NULL, O_CREAT));
+	side_create_qp(&branch);
+	side_destroy_qp(&branch);
+	expect_ok(ibv_close_xrcd(branch.xrcd));
 }
 
 static void a_stopped_copy_into_a_shared_mapping_holds_up_no_other_revocation(void **state)

@@ -202,6 +202,11 @@ void lane_await_own(struct node *node)
 		await_step(node->lanes[i].shm);
 }
 
+static bool is_copying(uint64_t mark)
+{
+	return mark & SHM_CLIENT_MASK && !(mark & LANE_COPY_CANCELLED);
+}
+
 void lane_quiesce(struct node *node, uint32_t client)
 {
 	uint32_t count = shm_num_lanes(node->fabric);
@@ -210,10 +215,23 @@ void lane_quiesce(struct node *node, uint32_t client)
 		struct shm_lane *lane = &node->fabric->lanes[i];
 		uint64_t mark = lane->copy;
 
-		if (lane->owner == (client ? client : node->id))
+		if (lane->owner == client)
 			await_step(lane);
-		else if (mark & SHM_CLIENT_MASK && !(mark & LANE_COPY_CANCELLED) &&
-			 (!client || (mark & SHM_CLIENT_MASK) == client))
+		else if (is_copying(mark) && (mark & SHM_CLIENT_MASK) == client)
+			await_copy(node, lane, mark);
+	}
+}
+
+void lane_quiesce_target(struct node *node, uint32_t qpn)
+{
+	uint32_t count = shm_num_lanes(node->fabric);
+
+	lane_await_own(node);
+	for (uint32_t i = 0; i < count; i++) {
+		struct shm_lane *lane = &node->fabric->lanes[i];
+		uint64_t mark = lane->copy;
+
+		if (is_copying(mark) && lane->peer_qpn == qpn)
 			await_copy(node, lane, mark);
 	}
 }

@@ -96,9 +96,11 @@ static inline void lane_unmark(struct shm_lane *lane)
 /*
  * Returns once nothing touches @client's memory by a right that the caller has withdrawn, with a
  * sequentially consistent write, beforehand. The caller must not be in a step.
- * A @client of zero stands for all.
  */
 void lane_quiesce(struct node *node, uint32_t client);
+
+/* The same for whatever lies behind an XRC target: the memory of every SRQ in its domain. */
+void lane_quiesce_target(struct node *node, uint32_t qpn);
 
 /* Returns once the steps that the node's own threads are in have ended. */
 void lane_await_own(struct node *node);

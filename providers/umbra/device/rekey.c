@@ -172,8 +172,9 @@ enum outcome rekey_execute(struct step *step, struct shm_qp *qp, uint32_t qpn,
 {
 	enum outcome outcome;
 
-	/* Whoever frees the key waits for this, even if it is the daemon that runs it. */
-	lane_mark(step->node, step->lane, qp->client, LANE_COPY_DIRECT);
+	/* Whoever frees the key waits for its own threads' steps, and for the daemon's mark. */
+	if (qp->client != step->node->id)
+		lane_mark(step->node, step->lane, qp->client, LANE_COPY_DIRECT);
 	if (wqe->opcode == IBV_WR_BIND_MW)
 		outcome = bind_window(step, qp, qpn, wqe);
 	else if (wqe->opcode == WR_REGISTER_LIST)

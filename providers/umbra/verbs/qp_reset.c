@@ -27,10 +27,12 @@ static void seize_send_queue(struct umbra_qp *qp)
 	}
 }
 
-/* The memory behind an XRC target is that of every SRQ in its domain. */
 static void quiesce(struct umbra_qp *qp)
 {
-	lane_quiesce(qp->ctx->node, qp->hold ? 0 : qp->ctx->node->id);
+	if (qp->hold)
+		lane_quiesce_target(qp->ctx->node, qp->qpn);
+	else
+		lane_quiesce(qp->ctx->node, qp->ctx->node->id);
 }
 
 static void release_receive(struct umbra_qp *qp)
