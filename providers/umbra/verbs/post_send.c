@@ -108,6 +108,8 @@ int umbra_batch_commit(struct send_batch *batch, uint32_t count)
 	spin_unlock(&qp->sq.lock);
 	if (likely(count))
 		ring_doorbell(qp);
+	else
+		umbra_qp_run(qp); /* another poster may have found it held by the short cut */
 	return err;
 }
 
