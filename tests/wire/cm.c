@@ -28,6 +28,14 @@ static const struct cm_path inward = {
 	.ack_timeout = 14,
 };
 
+/* As many reads as Soft-RoCE offers, which is more than the device has. */
+static const struct cm_offer far_offer = {
+	.qpn = FAR_QPN,
+	.psn = FAR_PSN,
+	.responder_resources = 128,
+	.initiator_depth = 128,
+};
+
 static int far_socket;
 
 static void send_on(const struct cm_path *path, const struct cm_msg *msg)
@@ -88,7 +96,7 @@ static struct cm_msg answer(enum cm_kind kind, const struct cm_msg *question, ui
 		.transaction = question->transaction,
 		.sender_id = id,
 		.receiver_id = question->sender_id,
-		.offer = { .qpn = FAR_QPN, .psn = FAR_PSN },
+		.offer = far_offer,
 	};
 }
 
@@ -100,7 +108,7 @@ static struct cm_msg request_between(uint32_t id, const char *from, const char *
 		.transaction = id,
 		.sender_id = id,
 		.service_id = RDMA_PS_TCP << 16 | PORT,
-		.offer = { .qpn = FAR_QPN, .psn = FAR_PSN },
+		.offer = far_offer,
 		.qp_type = IBV_QPT_RC,
 		.private_data = { 0, 4 << 4, 0x12, 0x34 },
 	};
@@ -124,6 +132,8 @@ static void expect_qp(struct rdma_cm_id *id, enum ibv_mtu mtu, const struct cm_o
 	expect_eq(attr.qp_state, IBV_QPS_RTS);
 	expect_eq(attr.path_mtu, mtu);
 	expect_eq(attr.dest_qp_num, FAR_QPN);
+	expect_eq(attr.max_rd_atomic, UMBRA_MAX_RD_ATOMIC);
+	expect_eq(attr.max_dest_rd_atomic, UMBRA_MAX_RD_ATOMIC);
 	expect_eq(attr.sq_psn, FAR_PSN);
 	expect_eq(attr.rq_psn, offer->psn);
 	expect_eq(id->qp->qp_num, offer->qpn);

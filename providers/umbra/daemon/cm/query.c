@@ -139,19 +139,21 @@ int cm_query(struct command *cmd)
 	}
 }
 
-/* The REP has the last word on how many reads may be under way. */
+/* The REP has the last word on how many reads may be under way, up to what this device can do. */
 static uint8_t reads_to_serve(const struct cm_link *link)
 {
 	bool ours = link->passive ? link->state != LINK_REQ_RCVD : link->state == LINK_REQ_SENT;
 
-	return ours ? link->ours.responder_resources : link->theirs.initiator_depth;
+	return ours ? link->ours.responder_resources :
+		      min_u64(link->theirs.initiator_depth, UMBRA_MAX_RD_ATOMIC);
 }
 
 static uint8_t reads_to_issue(const struct cm_link *link)
 {
 	bool ours = link->passive && link->state != LINK_REQ_RCVD;
 
-	return ours ? link->ours.initiator_depth : link->theirs.responder_resources;
+	return ours ? link->ours.initiator_depth :
+		      min_u64(link->theirs.responder_resources, UMBRA_MAX_RD_ATOMIC);
 }
 
 static void attr_for_init(const struct cm_id *id, struct ib_uverbs_qp_attr *attr)
