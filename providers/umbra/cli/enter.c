@@ -23,7 +23,7 @@ struct parts {
 	char provider_dir[PATH_MAX];
 };
 
-static const char *names[8];
+static const char *names[12];
 static size_t num_names;
 
 static bool locate(const char *bin_dir, const char *relative, char found[PATH_MAX])
@@ -73,6 +73,14 @@ static void set(const char *name, char *value)
 	if (setenv(name, value, 1))
 		cli_must(NULL);
 	free(value);
+}
+
+void enter_set_default(const char *name, char *value)
+{
+	if (getenv(name))
+		free(value);
+	else
+		set(name, value);
 }
 
 /*

@@ -12,4 +12,7 @@
  */
 const char *const *enter_fabric(pid_t user);
 
+/* Sets one more variable, unless it has a value, and adds it to those names. Takes @value. */
+void enter_set_default(const char *name, char *value);
+
 #endif

@@ -8,6 +8,7 @@
 
 #include "cli/ask.h"
 #include "cli/cli.h"
+#include "cli/enter.h"
 #include "device/profile.h"
 #include "device/tool.h"
 
@@ -43,10 +44,13 @@ static int take(const char *text)
 static int start(void)
 {
 	for (unsigned int i = 0; i < num_addresses; i++) {
+		uint32_t gid_index;
 		struct umbra_call call = {
 			.op = UMBRA_TOOL_WIRE,
 			.in = &addresses[i],
 			.in_len = sizeof(addresses[i]),
+			.out = &gid_index,
+			.out_len = sizeof(gid_index),
 		};
 		enum answer answer = ask_daemon(&call);
 
@@ -54,6 +58,8 @@ static int start(void)
 			cli_fail(EXIT_NO_FABRIC, "the daemon has exited");
 		if (answer != ANSWER_GIVEN)
 			return EXIT_NO_FABRIC;
+		/* Left to itself UCX takes the first GID, which no other host can reach. */
+		enter_set_default("UCX_IB_GID_INDEX", cli_format("%u", gid_index));
 	}
 	return 0;
 }

@@ -101,7 +101,8 @@ static const struct conn_op tool_ops[] = {
 	[UMBRA_TOOL_FAULT_SCOPE] = { faults_open_scope, sizeof(struct fault_id),
 				     .out_len = sizeof(struct fault_id) },
 	[UMBRA_TOOL_PIN] = { .handle = handle_pin, .in_len = sizeof(struct umbra_tool_pin) },
-	[UMBRA_TOOL_WIRE] = { .handle = wire_open, .in_len = sizeof(struct umbra_tool_wire) },
+	[UMBRA_TOOL_WIRE] = { wire_open, sizeof(struct umbra_tool_wire),
+			      .out_len = sizeof(uint32_t) },
 };
 
 const struct conn_role tool_role = { .ops = tool_ops, .num_ops = ARRAY_SIZE(tool_ops) };

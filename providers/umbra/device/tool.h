@@ -12,7 +12,7 @@ enum umbra_tool_op {
 	UMBRA_TOOL_SHOW,
 	UMBRA_TOOL_AGING, /* takes struct umbra_tool_aging */
 	UMBRA_TOOL_PIN, /* takes struct umbra_tool_pin */
-	UMBRA_TOOL_WIRE, /* takes struct umbra_tool_wire */
+	UMBRA_TOOL_WIRE, /* takes struct umbra_tool_wire; gives its GID's index as a uint32_t */
 	UMBRA_TOOL_FAULT_ADD, /* these three as daemon/faults.h says */
 	UMBRA_TOOL_FAULT_REMOVE,
 	UMBRA_TOOL_FAULT_SCOPE,

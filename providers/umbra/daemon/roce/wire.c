@@ -76,6 +76,16 @@ void wire_follow_host(void)
 		device_node->fabric->wire_mtu = mtu;
 }
 
+static uint32_t gid_index_of(union ibv_gid gid)
+{
+	struct netdev_address found;
+	struct in6_addr ip;
+
+	memcpy(&ip, gid.raw, sizeof(ip));
+	netdev_find(&ip, &found);
+	return found.gid_index;
+}
+
 int wire_open(struct request *req)
 {
 	const struct umbra_tool_wire *wire = req->in;
@@ -93,6 +103,7 @@ int wire_open(struct request *req)
 	if (wire->ifindex && wire->ifindex != (uint32_t)sock.address.ifindex)
 		return request_refuse(req, EADDRNOTAVAIL, "the GID of %s is another interface's",
 				      name.text);
+	*(uint32_t *)req->out = gid_index_of(sock.address.gid);
 	if (socket_of(sock.address.gid))
 		return 0;
 	if (num_sockets == ARRAY_SIZE(sockets))
