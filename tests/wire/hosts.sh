@@ -50,9 +50,11 @@ has_own_network() {
 	[[ ! /proc/$1/ns/net -ef /proc/$$/ns/net ]]
 }
 
+# Asking for an interface by name spares the second that the kernel takes to notice its carrier.
 has_carrier() {
-	[[ $(bridge link show dev "port$1") == *forwarding* &&
-		$("$tmp/in-$1" ip link show net) == *"state UP"* ]]
+	[[ $(ip link show dev "port$1") == *"state UP"* &&
+		$("$tmp/in-$1" ip link show dev net) == *"state UP"* &&
+		$(bridge link show dev "port$1") == *forwarding* ]]
 }
 
 # plug_in N: makes a host without Umbra; N is from 1 to 9. The switch sees single packets, and not
