@@ -67,7 +67,7 @@ static void expect_finding(const char *pattern)
 		 "^umbra: check %s[^\n]*\n(umbra:  +[a-z]+ at [^\n]*check_layer\\+0x[0-9a-f]+\n)+$",
 		 pattern);
 	expect_ok(regcomp(&regex, whole, REG_EXTENDED | REG_NOSUB));
-	result = regexec(&regex, printed(), 0, NULL, 0);
+	result = regexec(&regex, printed(), 0, NULL, 0) || strstr(printed(), "\numbra: check");
 	regfree(&regex);
 	if (result)
 		fail_at(HERE, "expected one finding like /%s/, got:\n%s", pattern, printed());
@@ -259,6 +259,17 @@ static void one_buffer_may_hold_a_question_and_then_its_answer(void **state)
 		expect_bytes(a, 0, 16, 2);
 		expect_no_finding();
 	}
+}
+
+static void a_receive_spoils_no_send_that_waits_in_its_buffer(void **state)
+{
+	open_pair(NULL, 1, LONG_DELAY);
+	fill(a, 0, 16, 1);
+	post_send(a, .opcode = IBV_WR_RDMA_WRITE, .length = 16);
+	post_recv(a, .length = 16);
+	expect_sent(a, .opcode = IBV_WC_RDMA_WRITE, .byte_len = 16);
+	expect_bytes(b, 0, 16, 1);
+	expect_no_finding();
 }
 
 static void an_answer_frees_the_buffer_of_its_question(void **state)
@@ -475,6 +486,7 @@ int main(int argc, char **argv)
 		TEST(a_receive_shows_filler_until_polled_and_then_its_old_tail),
 		TEST(a_receive_that_is_flushed_dropped_or_refused_keeps_its_bytes),
 		TEST(one_buffer_may_hold_a_question_and_then_its_answer),
+		TEST(a_receive_spoils_no_send_that_waits_in_its_buffer),
 		TEST(an_answer_frees_the_buffer_of_its_question),
 		TEST(inline_data_may_change_at_once),
 		TEST(a_change_to_the_last_byte_of_an_unsignalled_write_is_reported_once),

@@ -7,11 +7,11 @@
 
 uint64_t areas_clock;
 
-static void *areas;
+static void *trees[DIRECTIONS];
 
 void forget_areas(void)
 {
-	areas = NULL;
+	memset(trees, 0, sizeof(trees));
 }
 
 static int compare(const void *a, const void *b)
@@ -21,53 +21,55 @@ static int compare(const void *a, const void *b)
 	return (first->start >= second->end) - (first->end <= second->start);
 }
 
-struct area *area_find(uint64_t start, uint64_t end)
+struct area *area_find(enum direction way, uint64_t start, uint64_t end)
 {
 	struct area key = { .start = start, .end = end }, *first = NULL, **found;
 
-	while (key.start < key.end && (found = tfind(&key, &areas, compare))) {
+	while (key.start < key.end && (found = tfind(&key, &trees[way], compare))) {
 		first = *found;
 		key.end = first->start;
 	}
 	return first;
 }
 
-static void area_free(struct area *area)
+static void area_free(enum direction way, struct area *area)
 {
-	tdelete(area, &areas, compare);
+	tdelete(area, &trees[way], compare);
 	free(area);
 }
 
-void areas_enter(const struct piece *piece)
+void areas_enter(enum direction way, const struct piece *piece)
 {
 	struct area *old, *area = check_must(malloc(sizeof(*area)));
 
 	*area = (struct area){ piece->addr, piece->addr + piece->length, .users = 1 };
-	while ((old = area_find(area->start, area->end))) {
+	while ((old = area_find(way, area->start, area->end))) {
 		if (old->users) {
 			area->start = min_u64(area->start, old->start);
 			area->end = max_u64(area->end, old->end);
 			area->users += old->users;
 		}
-		area_free(old);
+		area_free(way, old);
 	}
-	check_must(tsearch(area, &areas, compare));
+	check_must(tsearch(area, &trees[way], compare));
 }
 
-void areas_leave(const struct piece *piece)
+void areas_leave(enum direction way, const struct piece *piece)
 {
-	struct area *area = area_find(piece->addr, piece->addr + 1);
+	struct area *area = area_find(way, piece->addr, piece->addr + 1);
 
 	area->users--;
 	area->left_at = ++areas_clock;
+	if (way == OUTWARD && !area->users)
+		area_free(way, area);
 }
 
 bool areas_touched(const struct piece *piece, uint64_t since)
 {
 	uint64_t end = piece->addr + piece->length;
 
-	for (struct area *area = area_find(piece->addr, end); area;
-	     area = area_find(area->end, end))
+	for (struct area *area = area_find(INWARD, piece->addr, end); area;
+	     area = area_find(INWARD, area->end, end))
 		if (area->users || area->left_at > since)
 			return true;
 	return false;
@@ -77,9 +79,9 @@ void areas_drop(uint64_t start, uint64_t end)
 {
 	struct area *area;
 
-	while ((area = area_find(start, end))) {
+	while ((area = area_find(INWARD, start, end))) {
 		start = area->end;
 		if (!area->users)
-			area_free(area);
+			area_free(INWARD, area);
 	}
 }

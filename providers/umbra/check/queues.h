@@ -108,6 +108,9 @@ struct request_text {
 };
 struct request_text request_text(const struct tracked *owner, const struct request *request);
 
+/* Whether the device writes its buffers. */
+bool request_fetches(const struct request *request);
+
 /* Reports a buffer that has been unmapped. */
 bool request_is_mapped(const struct tracked *owner, struct request *request);
 
@@ -115,7 +118,6 @@ bool request_is_mapped(const struct tracked *owner, struct request *request);
 void requests_check_key(const struct tracked *owner, struct request_list *requests, uint32_t key,
 			const struct site *site);
 
-/* For a request whose buffers the device writes. */
 void request_enter_areas(const struct request *request);
 void request_leave_areas(const struct request *request);
 
@@ -123,7 +125,13 @@ void request_leave_areas(const struct request *request);
 bool memory_peek(uint64_t addr, void *to, size_t len);
 bool memory_poke(uint64_t addr, const void *from, size_t len);
 
-/* areas.c: the memory that the device may write for requests of this process, or lately might. */
+/* areas.c: the memory that this process's requests use. */
+
+enum direction {
+	INWARD, /* the device may write it, or lately might */
+	OUTWARD,
+	DIRECTIONS,
+};
 
 struct area {
 	uint64_t start;
@@ -136,11 +144,11 @@ struct area {
 extern uint64_t areas_clock;
 
 /* The first that overlaps the range, or NULL. */
-struct area *area_find(uint64_t start, uint64_t end);
+struct area *area_find(enum direction way, uint64_t start, uint64_t end);
 
 /* Overlapping areas are merged, so none of them may have a filler. */
-void areas_enter(const struct piece *piece);
-void areas_leave(const struct piece *piece);
+void areas_enter(enum direction way, const struct piece *piece);
+void areas_leave(enum direction way, const struct piece *piece);
 
 /* Whether the device may have written to @piece since areas_clock was @since. */
 bool areas_touched(const struct piece *piece, uint64_t since);

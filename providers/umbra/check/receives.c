@@ -40,7 +40,7 @@ bool receives_filler_is_in(const void *data, size_t length)
 
 static struct area *area_of(const struct piece *piece)
 {
-	return area_find(piece->addr, piece->addr + 1);
+	return area_find(INWARD, piece->addr, piece->addr + 1);
 }
 
 /* The longest piece is the likeliest to be for data, and not for a header that nobody reads. */
@@ -55,6 +55,7 @@ static void fill(struct request *request)
 		const struct piece *piece = &request->pieces[i];
 
 		if (piece->addr && piece->writable && area_of(piece)->users == 1 &&
+		    !area_find(OUTWARD, piece->addr, piece->addr + piece->length) &&
 		    (!best || piece->length > best->length)) {
 			best = piece;
 			best_offset = offset;
@@ -136,7 +137,8 @@ void receives_lend(uint64_t addr, uint64_t length, const struct site *site)
 {
 	uint64_t end = addr + length;
 
-	for (struct area *area = area_find(addr, end); area; area = area_find(area->end, end)) {
+	for (struct area *area = area_find(INWARD, addr, end); area;
+	     area = area_find(INWARD, area->end, end)) {
 		struct request *request = area->filled;
 
 		if (request && site && !request->queue->detached && has_arrived(request))

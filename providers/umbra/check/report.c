@@ -51,11 +51,12 @@ static int compare_findings(const void *a, const void *b)
 static const void *find_or_add(void **tree, const void *item, size_t size,
 			       int (*compare)(const void *a, const void *b), bool *added)
 {
-	const void **slot = check_must(tsearch(item, tree, compare));
+	const void **slot = tfind(item, tree, compare);
 
-	*added = *slot == item;
-	if (*added)
-		*slot = memcpy(check_must(malloc(size)), item, size);
+	*added = !slot;
+	if (!slot)
+		slot = check_must(
+			tsearch(memcpy(check_must(malloc(size)), item, size), tree, compare));
 	return *slot;
 }
 

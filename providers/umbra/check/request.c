@@ -121,15 +121,22 @@ void requests_check_key(const struct tracked *owner, struct request_list *reques
 	}
 }
 
+bool request_fetches(const struct request *request)
+{
+	return request->opcode == OPCODE_RECEIVE || opcode_info(request->opcode)->local_access;
+}
+
 void request_enter_areas(const struct request *request)
 {
+	bool inward = request_fetches(request);
+
 	for (uint32_t i = 0; i < request->num_pieces; i++) {
 		const struct piece *piece = &request->pieces[i];
 
-		if (piece->addr) {
-			receives_lend(piece->addr, piece->length, NULL);
-			areas_enter(piece);
-		}
+		if (!piece->addr)
+			continue;
+		receives_lend(piece->addr, piece->length, inward ? NULL : request->site);
+		areas_enter(inward ? INWARD : OUTWARD, piece);
 	}
 }
 
@@ -137,5 +144,6 @@ void request_leave_areas(const struct request *request)
 {
 	for (uint32_t i = 0; i < request->num_pieces; i++)
 		if (request->pieces[i].addr)
-			areas_leave(&request->pieces[i]);
+			areas_leave(request_fetches(request) ? INWARD : OUTWARD,
+				    &request->pieces[i]);
 }

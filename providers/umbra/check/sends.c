@@ -6,11 +6,6 @@
 
 #define CHUNK_WORDS 8192
 
-static bool fetches(const struct request *request)
-{
-	return opcode_info(request->opcode)->local_access;
-}
-
 /* Also says whether the data have some of a receive's filler. */
 static uint64_t checksum_of(const struct request *request, bool *has_filler)
 {
@@ -49,10 +44,6 @@ static bool has_run(struct check_qp *qp, uint32_t pos)
 
 static void watch_data(struct check_qp *qp, struct request *request, bool has_filler)
 {
-	for (uint32_t i = 0; i < request->num_pieces; i++)
-		if (request->pieces[i].addr)
-			receives_lend(request->pieces[i].addr, request->pieces[i].length,
-				      request->site);
 	request->clock = areas_clock;
 	if (check_is_on(CHECK_SEND_BUFFER) || check_is_on(CHECK_RECV_BUFFER))
 		request->checksum = checksum_of(request, &has_filler);
@@ -96,9 +87,8 @@ static void record(struct check_qp *qp, uint32_t pos, const struct site *site)
 	TAILQ_INSERT_TAIL(&qp->sends, request, link);
 	qp->num_signaled += request->signaled;
 	claim_cq_entries(qp, request);
-	if (fetches(request))
-		request_enter_areas(request);
-	else
+	request_enter_areas(request);
+	if (!request_fetches(request))
 		watch_data(qp, request,
 			   is_inline &&
 				   receives_filler_is_in(
@@ -128,7 +118,7 @@ static bool device_may_have_written(const struct request *request)
 static void settle(struct check_qp *qp, struct request *request)
 {
 	if (!request->settled && qp_is_live(qp) && request_is_mapped(&qp->tracked, request) &&
-	    check_is_on(CHECK_SEND_BUFFER) && !fetches(request) &&
+	    check_is_on(CHECK_SEND_BUFFER) && !request_fetches(request) &&
 	    !device_may_have_written(request) && checksum_of(request, NULL) != request->checksum)
 		check_report(CHECK_SEND_BUFFER, POSTED(request), NOWHERE,
 			     "%s: its buffer was changed before %s was polled",
@@ -140,8 +130,7 @@ static void settle(struct check_qp *qp, struct request *request)
 
 static void drop(struct check_qp *qp, struct request *request)
 {
-	if (fetches(request))
-		request_leave_areas(request);
+	request_leave_areas(request);
 	qp->num_signaled -= request->signaled;
 	TAILQ_REMOVE(&qp->sends, request, link);
 	free(request);
@@ -169,7 +158,7 @@ void sends_note_answer(struct check_qp *qp)
 
 	TAILQ_FOREACH_REVERSE(request, &qp->sends, request_list, link)
 	{
-		if (fetches(request) || (held && !has_run(qp, request->pos)))
+		if (request_fetches(request) || (held && !has_run(qp, request->pos)))
 			continue;
 		if (request->settled)
 			break;
