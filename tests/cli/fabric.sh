@@ -49,6 +49,14 @@ if ((EUID == 0)); then
 	refused foreign "owned by user 0, not by user $uid"
 	UMBRA_DIR=foreign expect_failure 1 'owned by user 0' user_umbra show qp
 fi
+# The default's name can be guessed.
+if ((EUID == 0)) && [[ ! -d /run/user/$uid ]]; then
+	mkdir -m 1777 public
+	mkdir -m 777 "public/$name"
+	UMBRA_DIR='' XDG_RUNTIME_DIR=$tmp/missing TMPDIR=$tmp/public \
+		expect_failure 125 'owned by user 0' user_umbra run true
+	expect_equal "files in a planted directory" '' "$(ls -A "public/$name")"
+fi
 
 "${as_user[@]}" mkdir -p blocked/lock
 UMBRA_DIR=blocked expect_failure 125 'failed to take the lock .*Is a directory' user_umbra run true

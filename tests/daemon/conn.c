@@ -195,6 +195,16 @@ static void a_flood_drops_only_its_sender(void **state)
 	umbra_close_fds((int[]){ bystander, stalled, fd }, 3);
 }
 
+static void a_caller_that_never_greets_is_dropped(void **state)
+{
+	int stalled = connect_silently(), bystander = connect_tool();
+
+	assert_int_equal(0, show(bystander, UMBRA_TABLE_QP));
+	expect_event(stalled, POLLHUP);
+	assert_int_equal(0, show(bystander, UMBRA_TABLE_QP));
+	close(bystander);
+}
+
 static void a_daemon_without_descriptors_says_so_and_recovers(void **state)
 {
 	struct rlimit saved, low;
@@ -263,6 +273,7 @@ int main(void)
 		cmocka_unit_test(nonsense_drops_only_its_sender),
 		cmocka_unit_test(descriptors_in_a_bad_message_are_closed),
 		cmocka_unit_test(a_flood_drops_only_its_sender),
+		cmocka_unit_test(a_caller_that_never_greets_is_dropped),
 		cmocka_unit_test(a_restart_leaves_no_child_and_no_signal),
 		/* On a new daemon, where no earlier connection is about to close. */
 		cmocka_unit_test(a_daemon_without_descriptors_says_so_and_recovers),
