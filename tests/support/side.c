@@ -462,7 +462,8 @@ void sides_reconnect(struct side *a, struct side *b)
 
 void side_shorten_timeout(struct side *side)
 {
-	side->attr.timeout = 10;
+	/* Another host answers only when its daemon gets a processor. */
+	side->attr.timeout = getenv("UMBRA_TEST_FAR_DIR") ? 15 : 10;
 	side->attr.retry_cnt = 2;
 }
 
