@@ -39,5 +39,6 @@ umbra_add_fuzzer(cm_commands SOURCES cm_commands.c rig.c LIBRARIES umbrad-core R
 umbra_add_fuzzer(rings SOURCES rings.c scribble.c LIBRARIES umbra-device umbra-harness umbradv
   RUNS 300 IN_FABRIC)
 umbra_add_fuzzer(cm SOURCES cm.c LIBRARIES umbrad-core)
+umbra_add_fuzzer(wire SOURCES wire.c rig.c LIBRARIES umbrad-core)
 
 umbra_add_test(fuzz_findings SOURCES findings.c LIBRARIES umbra-device umbra-harness AS_NOBODY)
