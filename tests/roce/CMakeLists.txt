@@ -21,7 +21,7 @@ set(except_ud one_qp_talks_to_many_and_to_itself
 set(except_xrc keys_are_checked_against_the_pd_of_the_srq_that_is_named
   a_target_qp_lives_while_any_process_has_it_open
   a_domain_is_opened_as_its_flags_say_and_ends_with_its_last_user)
-# Its packets have left before the revocation.
+# A packet that has been sent again may be on its way at the revocation.
 set(except_revoke queued_requests_do_not_run_after_revocation)
 
 function(add_wire_tests network)

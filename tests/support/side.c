@@ -43,6 +43,9 @@ static const union ibv_gid first_host_gid = { .raw = { [10] = 0xff, 0xff, 10, 0,
 static struct side *sides[MAX_SIDES];
 static unsigned int side_count;
 
+static struct ibv_context *hosts[2];
+static pid_t settler;
+
 struct ibv_context *open_device(void)
 {
 	struct ibv_device **list = expect_created(ibv_get_device_list(NULL));
@@ -456,6 +459,11 @@ void sides_reconnect(struct side *a, struct side *b)
 {
 	side_move(a, IBV_QPS_RESET);
 	side_move(b, IBV_QPS_RESET);
+	/* Packets of the old connection may still be on their way. */
+	if (getenv("UMBRA_TEST_FAR_DIR")) {
+		a->attr.sq_psn = (a->attr.sq_psn + 0x10000) & 0xffffff;
+		b->attr.sq_psn = (b->attr.sq_psn + 0x10000) & 0xffffff;
+	}
 	sides_introduce(a, b);
 	sides_connect(a, b);
 }
@@ -465,6 +473,24 @@ void side_shorten_timeout(struct side *side)
 	/* Another host answers only when its daemon gets a processor. */
 	side->attr.timeout = getenv("UMBRA_TEST_FAR_DIR") ? 15 : 10;
 	side->attr.retry_cnt = 2;
+}
+
+void settle_the_wire(void)
+{
+	for (int turn = 0; turn < 4 && getpid() == settler; turn++)
+		expect_ok(ibv_dealloc_pd(expect_created(ibv_alloc_pd(hosts[turn % 2]))));
+}
+
+static void open_both_hosts(const char *far_dir)
+{
+	char *near_dir = strdup(expect_created(getenv("UMBRA_DIR")));
+
+	expect_ok(setenv("UMBRA_DIR", far_dir, true));
+	hosts[1] = open_device();
+	expect_ok(setenv("UMBRA_DIR", near_dir, true));
+	hosts[0] = open_device();
+	free(near_dir);
+	settler = getpid();
 }
 
 /* If a verb hangs, SIGALRM ends the program, and the last line of its output names the test. */
@@ -484,6 +510,7 @@ int harness_teardown(void **state)
 
 int run_selected_tests(const struct CMUnitTest *tests, size_t count, char **argv)
 {
+	const char *far_dir = getenv("UMBRA_TEST_FAR_DIR");
 	struct CMUnitTest chosen[count];
 	bool except = argv[1] && !strcmp(argv[1], "--except");
 
@@ -499,6 +526,8 @@ int run_selected_tests(const struct CMUnitTest *tests, size_t count, char **argv
 		}
 		memmove(&chosen[i], &chosen[i + 1], (--count - i) * sizeof(chosen[0]));
 	}
+	if (far_dir && getenv("UMBRA_TEST_SETTLE"))
+		open_both_hosts(far_dir);
 	cmocka_set_test_filter(except ? NULL : argv[1]);
 	return _cmocka_run_group_tests("tests", chosen, count, NULL, NULL);
 }

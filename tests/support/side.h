@@ -132,6 +132,12 @@ void sides_reconnect(struct side *a, struct side *b);
 /* Makes the side give up on a silent peer within milliseconds. Call it before connecting. */
 void side_shorten_timeout(struct side *side);
 
+/*
+ * On one host, a request has arrived and been answered when its post returns. With
+ * UMBRA_TEST_SETTLE, this gives both hosts' daemons the turns that it takes between two.
+ */
+void settle_the_wire(void);
+
 int harness_setup(void **state);
 int harness_teardown(void **state);
 

@@ -91,6 +91,7 @@ int request_post(struct side *side, struct request *request)
 	struct send_call call = { .request = *request };
 
 	side_call(side, send_step, &call, sizeof(call));
+	settle_the_wire();
 	return call.err;
 }
 
