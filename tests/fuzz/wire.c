@@ -97,10 +97,13 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 	struct sockaddr_in address = { .sin_family = AF_INET, .sin_port = htons(ROCE_UDP_PORT) };
 	struct umbra_tool_wire wire = { 0 };
 	uint32_t client;
+	int tool;
 
 	rig_start();
 	memcpy(wire.gid, near.raw, sizeof(wire.gid));
-	command(rig_connect(UMBRA_ROLE_TOOL), UMBRA_TOOL_WIRE, &wire, sizeof(wire));
+	tool = rig_connect(UMBRA_ROLE_TOOL);
+	command(tool, UMBRA_TOOL_WIRE, &wire, sizeof(wire));
+	close(tool);
 	memcpy(&address.sin_addr, &far.raw[12], sizeof(address.sin_addr));
 	far_fd = socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK, 0);
 	fuzz_check(!bind(far_fd, (struct sockaddr *)&address, sizeof(address)));
