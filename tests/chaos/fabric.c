@@ -101,7 +101,7 @@ void daemon_await_clients(unsigned int count)
 		keep_waiting(since, "the daemon to notice that a process has gone");
 }
 
-static struct holdings measure(void)
+struct holdings daemon_holdings(void)
 {
 	struct holdings holdings = { .private_kib = strtoul(status_of("RssAnon:"), NULL, 10) };
 	char path[64];
@@ -134,7 +134,7 @@ struct holdings daemon_await_idle(unsigned int descriptors)
 	expect_eq(count_rows(UMBRA_TABLE_QP), 0);
 	expect_eq(count_rows(UMBRA_TABLE_CQ), 0);
 	expect_eq(count_rows(UMBRA_TABLE_MR), 0);
-	while ((holdings = measure()).descriptors > descriptors)
+	while ((holdings = daemon_holdings()).descriptors > descriptors)
 		keep_waiting(since, "the daemon to close its descriptors");
 	return holdings;
 }

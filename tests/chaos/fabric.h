@@ -21,6 +21,8 @@ void daemon_kill(void);
 /* Returns once the daemon lists this many contexts. */
 void daemon_await_clients(unsigned int count);
 
+struct holdings daemon_holdings(void);
+
 /* Waits until it lists no objects, and has at most @descriptors. */
 struct holdings daemon_await_idle(unsigned int descriptors);
 

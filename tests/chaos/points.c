@@ -226,6 +226,35 @@ static void a_death_amid_returning_a_receive_leaves_the_srq_counting_right(void 
 	expect_async_event(pair.local, IBV_EVENT_SRQ_LIMIT_REACHED);
 }
 
+static void fill_and_destroy_a_qp(struct side *side)
+{
+	struct side branch = *side;
+
+	branch.config.cap.max_recv_wr = 4096;
+	side_create_qp(&branch);
+	side_move(&branch, IBV_QPS_INIT);
+	for (int i = 0; i < 4096; i++)
+		post_recv(&branch, .length = 8);
+	side_destroy_qp(&branch);
+}
+
+static void a_stopped_sender_does_not_keep_the_rings_of_others_in_memory(void **state)
+{
+	struct pair pair = connect_with(false);
+	uint64_t since = now_us();
+	unsigned long before;
+
+	post_recv(pair.local, .length = 8);
+	stop_at(pair.peer, "receive_found", &message);
+	do {
+		keep_waiting(since, "the memory of destroyed QPs to be given back");
+		before = daemon_holdings().shared_kib;
+		fill_and_destroy_a_qp(pair.local);
+	} while (daemon_holdings().shared_kib > before + 32);
+	resume(pair.peer);
+	expect_received(pair.local, .opcode = IBV_WC_RECV, .byte_len = 8);
+}
+
 static void revoke_other_things_step(struct side *side, void *arg)
 {
 	struct side branch = *side;
@@ -301,6 +330,7 @@ int main(int argc, char **argv)
 		TEST(a_ud_qp_flushes_the_receive_that_a_stopped_sender_holds),
 		TEST(a_sender_cannot_keep_the_limit_event_from_others),
 		TEST(a_death_amid_returning_a_receive_leaves_the_srq_counting_right),
+		TEST(a_stopped_sender_does_not_keep_the_rings_of_others_in_memory),
 		TEST(a_stopped_copy_into_a_shared_mapping_holds_up_no_other_revocation),
 		TEST(without_a_daemon_a_stopped_copy_is_cancelled_too),
 	};

@@ -130,7 +130,7 @@ struct heap_block *heap_alloc(size_t size)
 	return block;
 }
 
-void heap_free(struct heap_block *block)
+void heap_wipe(struct heap_block *block)
 {
 	size_t size;
 
@@ -141,6 +141,13 @@ void heap_free(struct heap_block *block)
 	    fallocate(heap.fds[block->ref >> 32], FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
 		      (uint32_t)block->ref, (off_t)size))
 		memset(block->ptr, 0, size);
+}
+
+void heap_free(struct heap_block *block)
+{
+	if (!block)
+		return;
+	heap_wipe(block);
 	block->next_free = heap.free[block->order];
 	heap.free[block->order] = block;
 }

@@ -25,6 +25,9 @@ struct heap_block *heap_alloc(size_t size);
 /* No step may still see the block: see reclaim.h. NULL is ignored. */
 void heap_free(struct heap_block *block);
 
+/* Zeroes a block, if there is one, and gives its pages back to the system. */
+void heap_wipe(struct heap_block *block);
+
 /* Zero for NULL. */
 uint64_t heap_ref(const struct heap_block *block);
 void *heap_ptr(const struct heap_block *block);

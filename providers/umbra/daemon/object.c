@@ -164,6 +164,14 @@ static void release(struct reclaim *item)
 	free(object);
 }
 
+/* A step that still looks at a ring trusts nothing in it, and will find that its object is gone. */
+static void shed_rings(struct object *object)
+{
+	if (object->table == SHM_CQ || object->table == SHM_SRQ || object->table == SHM_QP)
+		for (unsigned int i = 0; i < OBJECT_BLOCKS; i++)
+			heap_wipe(object->blocks[i]);
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion): two deep at most, from a hold to a QP to its XRC domain. */
 void object_destroy(struct object *object)
 {
@@ -179,6 +187,8 @@ void object_destroy(struct object *object)
 	TAILQ_REMOVE(&object->owner->objects[object->table], object, link);
 	table->slots[shm_slot_of(object->id, device_node->seed)].object = NULL;
 	table->live--;
+	if (reclaim_is_stalled())
+		shed_rings(object);
 	reclaim_later(&object->reclaim, release);
 }
 

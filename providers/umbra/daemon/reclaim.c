@@ -7,6 +7,7 @@
 /* A step ends in microseconds, unless its process is stopped: then this backs off to a crawl. */
 #define FIRST_DELAY_NS UINT64_C(1000000)
 #define LONGEST_DELAY_NS (60 * NSEC_PER_SEC)
+#define STALL_NS (NSEC_PER_SEC / 10)
 
 static void expired(struct loop_timer *timer);
 
@@ -18,6 +19,7 @@ static struct {
 		uint32_t lane;
 		uint64_t step;
 	} steps[SHM_MAX_LANES];
+	uint64_t snapshot_time;
 	uint64_t delay;
 	struct loop_timer timer;
 } state = { .timer.expired = expired };
@@ -36,6 +38,7 @@ static void take_snapshot(void)
 	}
 	state.aging = state.fresh;
 	state.fresh = NULL;
+	state.snapshot_time = umbra_now();
 	state.delay = FIRST_DELAY_NS;
 }
 
@@ -83,4 +86,9 @@ void reclaim_later(struct reclaim *item, void (*release)(struct reclaim *item))
 	item->release = release;
 	item->next = state.fresh;
 	state.fresh = item;
+}
+
+bool reclaim_is_stalled(void)
+{
+	return state.aging && umbra_now() - state.snapshot_time > STALL_NS && !steps_have_ended();
 }

@@ -3,6 +3,8 @@
 #ifndef UMBRA_DAEMON_RECLAIM_H
 #define UMBRA_DAEMON_RECLAIM_H
 
+#include <stdbool.h>
+
 struct reclaim {
 	struct reclaim *next;
 	void (*release)(struct reclaim *item);
@@ -13,5 +15,8 @@ void reclaim_later(struct reclaim *item, void (*release)(struct reclaim *item));
 
 /* Releases now what can be: for when a table is full, or a client has died. */
 void reclaim_poll(void);
+
+/* Whether a step has held everything up for long, as one of a stopped process does. */
+bool reclaim_is_stalled(void);
 
 #endif
