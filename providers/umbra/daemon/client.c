@@ -12,10 +12,14 @@
 
 #include "daemon/faults.h"
 #include "daemon/memory.h"
+#include "daemon/outage.h"
 #include "daemon/queues.h"
+#include "device/fault.h"
 #include "device/lane.h"
 #include "device/maps.h"
 #include "device/peer.h"
+
+#define SECOND_LOOK_NS (NSEC_PER_SEC / 5)
 
 /* The record that ibv_get_async_event() reads. */
 struct async_record {
@@ -61,7 +65,13 @@ static uint32_t next_id(void)
 
 static void process_exited(struct loop_watch *watch, uint32_t events)
 {
-	conn_close(container_of(watch, struct client, process)->conn);
+	struct client *client = container_of(watch, struct client, process);
+
+	client->guard = 0;
+	if (client->conn)
+		conn_close(client->conn);
+	else
+		client_close(client);
 }
 
 static int keep_fd(struct request *req, unsigned int index)
@@ -115,6 +125,8 @@ int client_open(struct request *req)
 	client->conn = req->conn;
 	client->id = reply->id;
 	client->pid = cmd->pid;
+	client->seen_pid = req->conn->pid;
+	client->guard = cmd->guard;
 	client->file = cmd->file;
 	client->adopted = cmd->adopted;
 	client->fault_scope = cmd->fault_scope;
@@ -203,8 +215,43 @@ void client_close(struct client *client)
 	close(client->memory_fd);
 	close(client->tasks_fd);
 	events_put(client->async);
-	client->conn->data = NULL;
+	loop_timer_cancel(&client->second_look);
+	if (client->conn)
+		client->conn->data = NULL;
 	free(client);
+}
+
+/* Only the address space that opened the context has its guard page, until it closes it. */
+static bool has_its_mappings(const struct client *client)
+{
+	char byte;
+
+	return client->guard && pread(client->memory_fd, &byte, 1, (off_t)client->guard) == 1;
+}
+
+/* After exec(), a peer's copy can keep the old address space for a moment. */
+static void look_again(struct loop_timer *timer)
+{
+	struct client *client = container_of(timer, struct client, second_look);
+
+	if (!has_its_mappings(client))
+		client_close(client);
+}
+
+void client_hang_up(struct client *client)
+{
+	struct object *qp;
+
+	if (client->process.fd < 0 || !has_its_mappings(client)) {
+		client_close(client);
+		return;
+	}
+	client->conn = NULL;
+	fault_client(device_node->fabric, client->id)->removed = 1;
+	TAILQ_FOREACH(qp, &client->objects[SHM_QP], link)
+		outage_fail_qp(qp, "its process has lost its connection to the daemon", true);
+	client->second_look.expired = look_again;
+	loop_timer_set(&client->second_look, umbra_now() + SECOND_LOOK_NS);
 }
 
 void client_raise(struct client *client, uint64_t element, uint32_t event)

@@ -7,9 +7,11 @@
 #include "daemon/object.h"
 
 struct client {
-	struct conn *conn;
+	struct conn *conn; /* NULL once it has hung up */
 	uint32_t id;
 	uint32_t pid; /* in its own namespace */
+	pid_t seen_pid; /* in the daemon's, or 0 */
+	uint64_t guard; /* see struct shm_client */
 	uint64_t file; /* shared with the contexts that were imported from it */
 	char name[17];
 	uint32_t fault_scope;
@@ -18,6 +20,7 @@ struct client {
 	bool tasks_match;
 	bool adopted;
 	struct loop_watch process; /* a forked child can keep the socket open past its death */
+	struct loop_timer second_look;
 	struct events *async;
 	struct object_list objects[SHM_TABLES];
 	TAILQ_ENTRY(client) link;
@@ -37,13 +40,19 @@ struct client *client_find(uint32_t id);
 /* As the daemon sees it, if it can. */
 static inline pid_t client_pid(const struct client *client)
 {
-	return client->conn->pid ? client->conn->pid : (pid_t)client->pid;
+	return client->seen_pid ? client->seen_pid : (pid_t)client->pid;
 }
 
 int client_open(struct request *req);
 
 /* Destroys all that it has, and frees it. */
 void client_close(struct client *client);
+
+/*
+ * Its connection has ended. A process that lives on can still write to its rings, so those are not
+ * given to others until it exits: to it, the device has been removed.
+ */
+void client_hang_up(struct client *client);
 
 /* Writes an async event. @element is the cookie of its object, or a port's number. */
 void client_raise(struct client *client, uint64_t element, uint32_t event);

@@ -109,18 +109,25 @@ static int in_fd(const struct request *req, unsigned int index)
 	return index < req->num_in_fds ? req->in_fds[index] : -1;
 }
 
+/* Of the events that were @written. If some were lost that is unknown, and none is waited for. */
+static uint32_t count_read(struct events *events, int fd, const struct object *object,
+			   uint32_t written)
+{
+	uint32_t unread = written ? events_purge(events, fd, object->cookie) : 0;
+
+	return written && !events_were_lost(events) ? written - unread : 0;
+}
+
 /* Unread events hold a pointer to the object, so they go with it. */
 static void purge_events(struct request *req, struct object *object, struct cmd_destroyed *reply)
 {
 	struct cq *cq = object->table == SHM_CQ ? cq_find(object->id) : NULL;
 
-	if (object->async_events)
-		reply->async_events =
-			object->async_events -
-			events_purge(object->owner->async, in_fd(req, 0), object->cookie);
-	if (cq && cq->comp_events)
+	reply->async_events =
+		count_read(object->owner->async, in_fd(req, 0), object, object->async_events);
+	if (cq)
 		reply->comp_events =
-			cq->comp_events - events_purge(cq->channel, in_fd(req, 1), object->cookie);
+			count_read(cq->channel, in_fd(req, 1), object, cq->comp_events);
 }
 
 static int destroy(struct request *req)
@@ -155,7 +162,7 @@ static void connection_closed(struct conn *conn)
 {
 	heed_last_notices(conn);
 	if (conn->data)
-		client_close(conn->data);
+		client_hang_up(conn->data);
 }
 
 static const struct conn_op ops[CMD_COUNT] = {

@@ -24,6 +24,7 @@ struct events {
 	uint64_t inode;
 	struct conn *conn; /* NULL once the reader has closed; until then it holds a reference */
 	unsigned int refs;
+	bool lost;
 	bool ended; /* records stay in the backlog, where a purge counts them as unread */
 	struct record_list backlog; /* newer than all that is in the socket */
 };
@@ -69,6 +70,7 @@ static void append(struct events *events, struct record_list *list, const void *
 	if (!record) {
 		umbra_log(UMBRA_LOG_ERROR, "no memory for the events of process %d",
 			  events->conn->pid);
+		events->lost = true;
 		shutdown(events->conn->watch.fd, SHUT_RDWR);
 		return;
 	}
@@ -117,28 +119,40 @@ void events_end(struct events *events)
 		shutdown(events->conn->watch.fd, SHUT_WR);
 }
 
-/* Only the daemon writes to this socket, so the loop ends. */
-static void take_back(struct events *events, int reader_fd, struct record_list *unread)
+bool events_were_lost(const struct events *events)
 {
-	char data[EVENTS_MAX_RECORD];
+	return events->lost;
+}
+
+/* Returns how many records with @first_word it has dropped. Only the daemon writes, so it ends. */
+static unsigned int take_back(struct events *events, int reader_fd, uint64_t first_word,
+			      struct record_list *unread)
+{
+	uint64_t data[EVENTS_MAX_RECORD / sizeof(uint64_t)];
+	unsigned int removed = 0;
 	struct stat st;
 	ssize_t len;
 
 	if (fstat(reader_fd, &st) || !S_ISSOCK(st.st_mode) || st.st_ino != events->inode)
-		return;
-	while ((len = recv(reader_fd, data, sizeof(data), MSG_DONTWAIT)) > 0)
-		append(events, unread, data, len);
+		return 0;
+	while ((len = recv(reader_fd, data, sizeof(data), MSG_DONTWAIT)) > 0) {
+		if (data[0] == first_word)
+			removed++;
+		else
+			append(events, unread, data, len);
+	}
+	return removed;
 }
 
 unsigned int events_purge(struct events *events, int reader_fd, uint64_t first_word)
 {
 	struct record_list unread = STAILQ_HEAD_INITIALIZER(unread);
-	unsigned int removed = 0;
 	struct record *record;
+	unsigned int removed;
 
 	if (!events->conn)
 		return 0;
-	take_back(events, reader_fd, &unread);
+	removed = take_back(events, reader_fd, first_word, &unread);
 	STAILQ_CONCAT(&unread, &events->backlog);
 	while ((record = pop(&unread))) {
 		if (record->words[0] == first_word) {

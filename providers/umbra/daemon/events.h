@@ -3,6 +3,7 @@
 #ifndef UMBRA_DAEMON_EVENTS_H
 #define UMBRA_DAEMON_EVENTS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -28,5 +29,8 @@ void events_end(struct events *events);
  * the reader's own end; given any other descriptor, only the backlog is purged.
  */
 unsigned int events_purge(struct events *events, int reader_fd, uint64_t first_word);
+
+/* Whether the daemon has lacked the memory for a record. It has then closed the connection. */
+bool events_were_lost(const struct events *events);
 
 #endif

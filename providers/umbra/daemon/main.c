@@ -203,8 +203,8 @@ static int start(void)
 	for (size_t i = 0; i < ARRAY_SIZE(steps) && !err; i++) {
 		err = steps[i].run();
 		if (err)
-			dprintf(STDOUT_FILENO, "failed to %s in %s: %s\n", steps[i].what,
-				daemon_fabric.path, strerror(err));
+			dprintf(STDOUT_FILENO, "failed to %s in %s: %s%s\n", steps[i].what,
+				daemon_fabric.path, strerror(err), umbra_fabric_advice(err));
 	}
 	return err;
 }

@@ -7,10 +7,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "device/sys.h"
+
 /* In a private page before the buffer. The descriptor is how registration finds the memory. */
 struct header {
 	size_t size;
 	int fd;
+	ino_t inode; /* the application may close the descriptor, and reuse its number */
 };
 
 void *buffer_alloc(size_t length)
@@ -32,7 +35,7 @@ void *buffer_alloc(size_t length)
 			    -1, 0);
 	if (base != MAP_FAILED && mmap(base + page, size, PROT_READ | PROT_WRITE,
 				       MAP_SHARED | MAP_FIXED, fd, 0) != MAP_FAILED) {
-		*(struct header *)base = (struct header){ page + size, fd };
+		*(struct header *)base = (struct header){ page + size, fd, sys_inode(fd) };
 		return base + page;
 	}
 
@@ -51,6 +54,7 @@ void buffer_free(void *buffer)
 	if (!buffer)
 		return;
 	header = (struct header *)((char *)buffer - getpagesize());
-	close(header->fd);
+	if (sys_inode(header->fd) == header->inode)
+		close(header->fd);
 	munmap(header, header->size);
 }

@@ -18,6 +18,8 @@
 #include "device/log.h"
 #include "device/util.h"
 
+#define CHANGED_USER "A program must open the device and its channels before it changes its user"
+
 static bool is_usable(const char *dir, bool must_own)
 {
 	struct stat st;
@@ -98,7 +100,7 @@ static int check_status(const char *path, const struct stat *st, char *why, size
 	if (st->st_uid != geteuid())
 		return umbra_explain(
 			why, why_len, EACCES,
-			"the fabric directory %s is owned by user %u, not by user %u; set UMBRA_DIR to one of your own",
+			"the fabric directory %s is owned by user %u, not by user %u; set UMBRA_DIR to one of your own. " CHANGED_USER,
 			path, st->st_uid, geteuid());
 	if (st->st_mode & (S_IWGRP | S_IWOTH))
 		return umbra_explain(
@@ -108,12 +110,23 @@ static int check_status(const char *path, const struct stat *st, char *why, size
 	return 0;
 }
 
+const char *umbra_fabric_advice(int err)
+{
+	if (err == ENOSPC || err == EDQUOT)
+		return "; make room, or set UMBRA_DIR to a place that has some";
+	if (err == EROFS)
+		return "; set UMBRA_DIR to a place that can be written";
+	if (err == EACCES)
+		return "; set UMBRA_DIR to a place of this user's. " CHANGED_USER;
+	return "";
+}
+
 static int cannot(const char *verb, const char *path, char *why, size_t why_len)
 {
 	int err = errno;
 
-	return umbra_explain(why, why_len, err, "cannot %s the fabric directory %s: %s", verb, path,
-			     strerror(err));
+	return umbra_explain(why, why_len, err, "cannot %s the fabric directory %s: %s%s", verb,
+			     path, strerror(err), umbra_fabric_advice(err));
 }
 
 static int check_and_resolve(struct umbra_fabric *fabric, const char *path, char *why,

@@ -29,6 +29,9 @@ struct umbra_fabric {
 int umbra_fabric_open(struct umbra_fabric *fabric, bool create, char *why, size_t why_len);
 void umbra_fabric_close(struct umbra_fabric *fabric);
 
+/* What to do when the directory gives @err, as the end of a message. It may be empty. */
+const char *umbra_fabric_advice(int err);
+
 /* The address of the control socket. It holds while @fabric is open. */
 void umbra_fabric_address(const struct umbra_fabric *fabric, struct sockaddr_un *addr);
 

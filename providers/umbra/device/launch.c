@@ -139,7 +139,7 @@ static int start(const struct umbra_fabric *fabric, const char *daemon, int repo
 
 int umbra_launch(const struct umbra_fabric *fabric, const char *daemon, char *why, size_t why_len)
 {
-	char report[256] = "";
+	char report[512] = "";
 	int pipe_fds[2];
 	int err;
 

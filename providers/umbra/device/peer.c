@@ -13,13 +13,6 @@ static uint32_t client_of(uint64_t state)
 	return state >> 32;
 }
 
-static uint32_t inode_of(int fd)
-{
-	struct stat st;
-
-	return syscall(SYS_fstat, fd, &st) ? 0 : st.st_ino;
-}
-
 /* Needs node->lock. A descriptor that is in use stays. */
 static bool evict(struct node *node, struct node_peer *peer)
 {
@@ -27,7 +20,7 @@ static bool evict(struct node *node, struct node_peer *peer)
 
 	if (!idle || !atomic_compare_exchange_strong(&peer->state, &idle, 0))
 		return false;
-	if (inode_of(peer->fd) == peer->inode)
+	if ((uint32_t)sys_inode(peer->fd) == peer->inode)
 		sys_close(peer->fd);
 	node->num_peer_fds--;
 	return true;
@@ -85,7 +78,7 @@ static int fetch(struct node *node, struct node_peer *peer, uint32_t client)
 		err = node->ops->get_memory(node, client, &peer->fd);
 	if (err)
 		return err;
-	peer->inode = inode_of(peer->fd);
+	peer->inode = sys_inode(peer->fd);
 	node->num_peer_fds++;
 	peer->state = (uint64_t)client << 32;
 	return 0;

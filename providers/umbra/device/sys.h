@@ -36,6 +36,14 @@ static inline void sys_close(int fd)
 	syscall(SYS_close, fd);
 }
 
+/* Zero unless @fd is open. */
+static inline uint64_t sys_inode(int fd)
+{
+	struct stat st;
+
+	return syscall(SYS_fstat, fd, &st) ? 0 : st.st_ino;
+}
+
 /* Zero unless @fd is a socket. */
 static inline uint64_t sys_socket_inode(int fd)
 {

@@ -6,6 +6,8 @@
 #include <limits.h>
 #include <string.h>
 
+#include "device/fabric.h"
+#include "device/log.h"
 #include "preload/node.h"
 #include "preload/real.h"
 #include "preload/tree.h"
@@ -22,7 +24,6 @@
 
 /* clang-format off */
 DETOUR(int, chdir, (const char *path), path)
-DETOUR(DIR *, opendir, (const char *path), path)
 DETOUR(int, scandir,
        (const char *path, struct dirent ***list, int (*filter)(const struct dirent *),
 	int (*compare)(const struct dirent **, const struct dirent **)),
@@ -39,6 +40,19 @@ DETOUR(ssize_t, __readlink_chk, (const char *path, char *buf, size_t len, size_t
 DETOUR(ssize_t, __readlinkat_chk, (int dirfd, const char *path, char *buf, size_t len, size_t room),
        dirfd, path, buf, len, room)
 /* clang-format on */
+
+/* libibverbs looks for devices this way, and takes a failure for a kernel without RDMA. */
+EXPORT DIR *opendir(const char *path)
+{
+	struct detour detour;
+	const char *real = tree_path(path, &detour);
+	DIR *dir = REAL(opendir)(real);
+
+	if (!dir && errno == EACCES && tree_fabric() && path_starts_with(real, tree_fabric()))
+		umbra_log(UMBRA_LOG_ERROR, "cannot read %s: Permission denied%s", real,
+			  umbra_fabric_advice(EACCES));
+	return dir;
+}
 
 /* `ls -l` asks for these. */
 EXPORT ssize_t getxattr(const char *path, const char *name, void *value, size_t len)

@@ -25,7 +25,7 @@ static int create_comp_channel(const void *in, size_t in_len, size_t out_len)
 {
 	struct ib_uverbs_create_comp_channel_resp resp;
 	struct ib_uverbs_create_comp_channel cmd;
-	char why[256];
+	char why[512];
 	int err, fd;
 
 	if (in_len < sizeof(cmd) || out_len < sizeof(resp))

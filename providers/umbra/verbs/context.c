@@ -190,8 +190,10 @@ int umbra_adopt(struct umbra_context *ctx)
 		return 0;
 	pthread_mutex_lock(&adoption_lock);
 	if (umbra_is_inherited(ctx->forks))
-		err = adopt(ctx);
+		err = umbra_has_descriptors(ctx) ? adopt(ctx) : EBADF;
 	pthread_mutex_unlock(&adoption_lock);
+	if (err == EBADF)
+		return umbra_refuse(err, UMBRA_LOST_DESCRIPTORS);
 	return err ? umbra_refuse(err, "cannot use the context after fork()") : 0;
 }
 

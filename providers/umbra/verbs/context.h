@@ -91,6 +91,12 @@ static inline void *umbra_alloc(const char *verb, size_t size)
 	return memory;
 }
 
+/* A program may close descriptors that it does not know of, and then reuse their numbers. */
+bool umbra_has_descriptors(struct umbra_context *ctx);
+
+#define UMBRA_LOST_DESCRIPTORS \
+	"the program has closed the context's descriptors; open the device again"
+
 /* Asks the daemon. Unless @verb is NULL, it adopts the context first, and logs a failure. */
 int umbra_command(struct umbra_context *ctx, const char *verb, struct umbra_call *call);
 

@@ -10,18 +10,39 @@
 #include "device/file.h"
 #include "device/lane.h"
 #include "device/memory.h"
+#include "device/message.h"
 #include "verbs/context.h"
 #include "verbs/fault.h"
 #include "verbs/memcheck.h"
 
 struct context_node {
 	struct umbra_context *ctx;
+	uint64_t socket_inode;
 	struct node node;
 };
 
 static struct umbra_context *context_of(struct node *node)
 {
 	return container_of(node, struct context_node, node)->ctx;
+}
+
+bool umbra_has_descriptors(struct umbra_context *ctx)
+{
+	uint64_t inode = container_of(ctx->node, struct context_node, node)->socket_inode;
+
+	return !inode || sys_socket_inode(ctx->socket) == inode;
+}
+
+static int call_daemon(struct umbra_context *ctx, struct umbra_call *call)
+{
+	int err;
+
+	if (!umbra_has_descriptors(ctx))
+		return umbra_explain(call->why, sizeof(call->why), EBADF, UMBRA_LOST_DESCRIPTORS);
+	pthread_mutex_lock(&ctx->call_lock);
+	err = umbra_ctrl_call(ctx->socket, call);
+	pthread_mutex_unlock(&ctx->call_lock);
+	return err;
 }
 
 int umbra_command(struct umbra_context *ctx, const char *verb, struct umbra_call *call)
@@ -35,9 +56,7 @@ int umbra_command(struct umbra_context *ctx, const char *verb, struct umbra_call
 		return errno;
 	if (umbra_is_inherited(ctx->node_forks))
 		return EPERM;
-	pthread_mutex_lock(&ctx->call_lock);
-	err = umbra_ctrl_call(ctx->socket, call);
-	pthread_mutex_unlock(&ctx->call_lock);
+	err = call_daemon(ctx, call);
 	return err && verb ? umbra_refuse(err, "%s: %s", verb, call->why) : err;
 }
 
@@ -168,7 +187,8 @@ static void notify(struct node *node, enum umbra_notice kind, uint32_t id, uint3
 {
 	struct cmd_notice cmd = { .kind = kind, .id = id, .arg = arg };
 
-	umbra_ctrl_notify(context_of(node)->socket, CMD_NOTICE, &cmd, sizeof(cmd));
+	if (umbra_has_descriptors(context_of(node)))
+		umbra_ctrl_notify(context_of(node)->socket, CMD_NOTICE, &cmd, sizeof(cmd));
 }
 
 /* A process in a new PID namespace may still see the old one's /proc. */
@@ -280,10 +300,8 @@ static void release(struct umbra_context *ctx)
 		memory_unmap_guard(ctx->guard);
 		file_sweep(ctx->node, true);
 	}
-	if (ctx->maps_fd >= 0)
-		sys_close(ctx->maps_fd);
-	if (ctx->socket >= 0)
-		sys_close(ctx->socket);
+	if (umbra_has_descriptors(ctx))
+		umbra_close_fds((int[]){ ctx->maps_fd, ctx->socket }, 2);
 	node_cleanup(ctx->node);
 	free(container_of(ctx->node, struct context_node, node));
 }
@@ -306,6 +324,7 @@ int umbra_attach(struct umbra_context *ctx)
 	pthread_mutex_init(&ctx->call_lock, NULL);
 
 	err = umbra_ctrl_connect(UMBRA_ROLE_CONTEXT, &ctx->socket, why, sizeof(why));
+	holder->socket_inode = sys_socket_inode(ctx->socket);
 	if (!err)
 		err = umbra_ctrl_connect(UMBRA_ROLE_EVENTS, &ctx->verbs.context.async_fd, why,
 					 sizeof(why));

@@ -21,6 +21,8 @@ static inline int umbra_check_present(struct umbra_context *ctx, const char *ver
 {
 	if (likely(!load_relaxed(&fault_client(ctx->node->fabric, ctx->node->id)->removed)))
 		return 0;
+	if (!umbra_has_descriptors(ctx))
+		return umbra_refuse(EBADF, "%s: " UMBRA_LOST_DESCRIPTORS, verb);
 	return umbra_refuse(EIO, "%s: the device has been removed", verb);
 }
 

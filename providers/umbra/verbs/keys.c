@@ -192,6 +192,8 @@ int umbra_key_get(struct umbra_context *ctx, const char *verb, uint32_t pool,
 	if (likely(!err))
 		return 0;
 	--*count;
+	if (*count < limit)
+		return umbra_refuse(err, "%s: cannot make a key: %s", verb, strerror(err));
 	return umbra_refuse(err, "%s: no key is to be had; the limit is %u", verb, limit);
 }
 
