@@ -161,6 +161,55 @@ static void a_peer_that_falls_silent_gives_retry_exc_err_no_sooner_than_due(void
 	expect_ge(tries, 3);
 }
 
+static void a_peer_that_asks_for_the_same_packet_without_end_times_out_too(void **state)
+{
+	struct side *side = open_requester();
+	uint64_t since = now_us();
+	struct ibv_wc wc;
+
+	side_shorten_timeout(side);
+	connect_to_partner(side);
+	post_send(side, .opcode = IBV_WR_SEND);
+	while (!ibv_poll_cq(side->send_cq, 1, &wc)) {
+		tell(side, ACK(0), .syndrome = ROCE_NAK | ROCE_NAK_SEQUENCE);
+		keep_waiting(since, "the request to fail");
+	}
+	expect_eq(wc.status, IBV_WC_RETRY_EXC_ERR);
+}
+
+static void one_ud_qp_sends_to_both_hosts_in_order(void **state)
+{
+	struct pair pair = pair_connect_as(IBV_QPT_UD);
+	struct side *side = pair.local;
+	struct ibv_ah_attr far = side->attr.ah_attr;
+	struct request requests[8];
+	struct ibv_send_wr *bad;
+	struct ibv_ah *ah;
+
+	far.grh.dgid = partner.route.sgid;
+	ah = expect_created(ibv_create_ah(side->pd, &far));
+	for (uint32_t i = 0; i < ARRAY_SIZE(requests); i++) {
+		request_init(&requests[i], side,
+			     &(struct work){ .wr_id = i, .opcode = IBV_WR_SEND, .length = i + 1 });
+		requests[i].wr.next = i + 1 < ARRAY_SIZE(requests) ? &requests[i + 1].wr : NULL;
+		if (i & 2) {
+			requests[i].wr.wr.ud.ah = ah;
+			requests[i].wr.wr.ud.remote_qpn = STRANGER_QPN;
+		} else {
+			post_recv(pair.peer, .length = 100);
+		}
+	}
+	expect_ok(ibv_post_send(side->qp, &requests[0].wr, &bad));
+	for (uint32_t i = 0; i < ARRAY_SIZE(requests); i++) {
+		expect_sent(side, .wr_id = i, .opcode = IBV_WC_SEND);
+		if (i & 2)
+			expect_eq(hear().length, i + 1);
+		else
+			expect_datagram(pair.peer, side, .byte_len = GRH_SIZE + i + 1);
+	}
+	expect_ok(ibv_destroy_ah(ah));
+}
+
 static void sqd_waits_for_the_requests_that_are_under_way(void **state)
 {
 	struct side *side = open_requester();
@@ -255,6 +304,8 @@ int main(int argc, char **argv)
 		WIRE_TEST(answers_that_do_not_fit_fail_the_request_and_touch_nothing),
 		WIRE_TEST(answers_from_elsewhere_or_for_what_was_not_sent_are_ignored),
 		WIRE_TEST(a_peer_that_falls_silent_gives_retry_exc_err_no_sooner_than_due),
+		WIRE_TEST(a_peer_that_asks_for_the_same_packet_without_end_times_out_too),
+		WIRE_TEST(one_ud_qp_sends_to_both_hosts_in_order),
 		WIRE_TEST(sqd_waits_for_the_requests_that_are_under_way),
 		WIRE_TEST(a_read_is_not_delivered_after_a_move_to_err),
 		WIRE_TEST(local_and_remote_peers_share_a_cq_and_an_srq),

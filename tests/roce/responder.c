@@ -333,6 +333,39 @@ static void damaged_packets_are_dropped(void **state)
 	expect_cargo(side, 8);
 }
 
+/* Neither the step from one number to the next repeats, nor is it small. */
+static void expect_no_count(const uint32_t *ids, size_t count)
+{
+	unsigned int guessed = 0;
+
+	for (size_t i = 2; i < count; i++) {
+		uint32_t step = (ids[i] - ids[i - 1]) & PSN_MASK;
+
+		guessed += step == ((ids[i - 1] - ids[i - 2]) & PSN_MASK) ||
+			   ((step + 16) & PSN_MASK) <= 32;
+	}
+	expect_ge(count / 4, guessed);
+}
+
+static void qp_numbers_and_keys_do_not_follow_a_count(void **state)
+{
+	uint32_t qpns[64], key_ids[64];
+	struct side *side = side_open(NULL);
+	struct ibv_mr *mrs[64];
+
+	for (size_t i = 0; i < ARRAY_SIZE(mrs); i++) {
+		side_destroy_qp(side);
+		side_create_qp(side);
+		qpns[i] = side->qp_num;
+		mrs[i] = expect_created(ibv_reg_mr(side->pd, side->buf, 8, ACCESS_ALL));
+		key_ids[i] = mrs[i]->rkey >> 8;
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(mrs); i++)
+		expect_ok(ibv_dereg_mr(mrs[i]));
+	expect_no_count(qpns, ARRAY_SIZE(qpns));
+	expect_no_count(key_ids, ARRAY_SIZE(key_ids));
+}
+
 static long resident_kib(pid_t pid)
 {
 	char path[32], line[128];
@@ -411,6 +444,7 @@ int main(int argc, char **argv)
 		WIRE_TEST(a_write_stops_when_its_key_is_revoked_between_packets),
 		WIRE_TEST(only_the_connected_address_and_service_are_heard),
 		WIRE_TEST(damaged_packets_are_dropped),
+		WIRE_TEST(qp_numbers_and_keys_do_not_follow_a_count),
 		/* Last, since its answers keep coming. */
 		WIRE_TEST(a_flood_takes_no_memory_and_local_clients_are_served),
 	};

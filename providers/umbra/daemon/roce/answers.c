@@ -6,6 +6,8 @@
 #include "device/engine.h"
 
 #define SHORTEST_INTERVAL_NS 1000000
+/* If one packet never gets through, going back at each NAK would never end. */
+#define MAX_SEQUENCE_NAKS 4
 
 static void measure_round_trip(struct sender *sender, uint64_t now)
 {
@@ -37,6 +39,7 @@ static void advance(struct sender *sender, uint32_t psn)
 	sender->due = 0;
 	sender->tries = 0;
 	sender->rnr_naks = 0;
+	sender->sequence_naks = 0;
 	sender->paused = false;
 	sender->rewound = false;
 	sender->peer_is_astray = false;
@@ -81,6 +84,7 @@ static enum outcome take_rnr_nak(struct step *step, struct flow *flow, uint32_t 
 				 retries * rnr_timer_ns(timer));
 	sender_rewind(sender, true);
 	sender->rnr_naks++;
+	sender->sequence_naks = 0;
 	sender->tries = 0;
 	sender->paused = true;
 	sender->due = umbra_now() + rnr_timer_ns(timer);
@@ -103,7 +107,7 @@ static enum outcome take_nak(struct step *step, struct flow *flow, uint32_t reas
 	};
 
 	if (reason == ROCE_NAK_SEQUENCE) {
-		if (!flow->sender.paused)
+		if (!flow->sender.paused && flow->sender.sequence_naks++ < MAX_SEQUENCE_NAKS)
 			sender_rewind(&flow->sender, true);
 		return STEP_OK;
 	}
@@ -221,6 +225,8 @@ void sender_take(struct flow *flow, struct train *train)
 		return;
 	if (take_held(&step, flow, train) == STEP_FAILED)
 		engine_fail(&step, flow->qp, flow->state);
+	else
+		store_relaxed(&flow->qp->sq.wait, sender->rnr_naks ? SQ_WAIT_RECEIVE : SQ_RUNNING);
 	flow_release(flow, &step);
 
 	/* If the probe alone has arrived, what followed it the first time is lost too. */

@@ -62,6 +62,7 @@ struct sender {
 	bool paused; /* by an RNR NAK, until `due` */
 	uint32_t tries; /* since the last answer */
 	uint32_t rnr_naks;
+	uint32_t sequence_naks;
 	bool peer_is_astray; /* its last answer was about `stray_psn`, which was never sent */
 	uint32_t stray_psn;
 };

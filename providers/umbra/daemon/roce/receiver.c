@@ -6,6 +6,7 @@
 #include "device/datagram.h"
 
 #define EXECUTION_TRIES 8
+#define WARNING_INTERVAL_NS (NSEC_PER_SEC / 10)
 
 void receiver_init(struct flow *flow)
 {
@@ -32,6 +33,7 @@ enum outcome receiver_execute(struct step *step, struct request_msg *msg)
 	enum outcome outcome = STEP_AGAIN;
 
 	step_begin(step);
+	step->explain |= !qp_type_is_reliable(msg->from->type);
 	for (int i = 0; i < EXECUTION_TRIES && outcome == STEP_AGAIN; i++) {
 		memset(step->guards, 0, sizeof(step->guards));
 		outcome = responder_handle(step, msg);
@@ -199,6 +201,20 @@ static void take_reliable(struct flow *flow, struct train *train)
 	}
 }
 
+/* Its sender is not told, so this host says why; seldom enough that a flood fills no log. */
+static void lose(const struct train *train, const struct request_msg *msg, const struct step *step)
+{
+	static uint64_t next_warning;
+	uint64_t now = umbra_now();
+
+	train_drop(train, WIRE_STRAY, step->why);
+	if (now < next_warning || !qp_find(msg->to_qpn))
+		return;
+	next_warning = now + WARNING_INTERVAL_NS;
+	umbra_log(UMBRA_LOG_WARN, "%s from QP %#x at %s was dropped: %s", msg->op->name,
+		  msg->from_qpn, gid_address_text(train->route.sgid).text, step->why);
+}
+
 /* A message that lacks a packet is lost, and the next one starts afresh with any PSN. */
 static void take_unreliable(struct flow *flow, const struct train *train)
 {
@@ -215,7 +231,7 @@ static void take_unreliable(struct flow *flow, const struct train *train)
 	describe(flow, train, &msg);
 	if (receiver_execute(&step, &msg)) {
 		receiver_abandon(flow);
-		train_drop(train, WIRE_STRAY, step.why);
+		lose(train, &msg, &step);
 	} else {
 		move_on(flow, train, &msg);
 		flow_tell_pollers(flow->qp, train->ends);
@@ -245,7 +261,7 @@ void receiver_take_datagram(const struct train *train)
 	sgl_of_part(&msg.local, train->bytes, 0, train->length);
 	datagram_add_header(&msg, train->route.sgid, train->route.dgid);
 	if (receiver_execute(&step, &msg))
-		train_drop(train, WIRE_STRAY, step.why);
+		lose(train, &msg, &step);
 	else
 		flow_tell_pollers(qp_find(msg.to_qpn)->object.shm, true);
 }
