@@ -69,12 +69,13 @@ void *check_find(const void *object, enum kind kind)
 
 void *track(struct tracked like, const struct site *site, size_t size)
 {
-	const uint64_t origin[] = { check_settings.seed, num_created++ };
 	struct tracked *tracked = check_must(calloc(1, size));
 
 	*tracked = like;
 	tracked->site = site_keep(site);
-	tracked->random = hash_bytes(HASH_START, origin, sizeof(origin));
+	tracked->random = hash_bytes(HASH_START, &check_settings.seed, sizeof(check_settings.seed));
+	tracked->random = hash_bytes(tracked->random, &num_created, sizeof(num_created));
+	num_created++;
 	tracked_add(tracked);
 	return tracked;
 }

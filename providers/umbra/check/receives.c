@@ -110,12 +110,15 @@ static bool unfill(struct request *request, uint64_t received)
 /* How many of the oldest receives have been taken by a message. */
 static uint32_t count_arrived(struct recv_queue *queue)
 {
-	struct umbra_qp *qp =
-		queue->owner->kind == KIND_QP ? to_umbra_qp(queue->owner->object) : NULL;
-	struct umbra_srq *srq = qp ? qp->srq : to_umbra_srq(queue->owner->object);
-	uint32_t next = srq ? srq->view.shm->next : responder_next(qp->shm->responder);
-	uint32_t waiting = (srq ? srq->view.shm->posted : qp->shm->rq_posted) - next;
+	void *owner = queue->owner->object;
+	struct umbra_qp *qp = to_umbra_qp(owner);
+	struct umbra_srq *srq = queue->owner->kind == KIND_QP ? qp->srq : to_umbra_srq(owner);
+	uint32_t waiting;
 
+	if (queue->owner->kind == KIND_QP && !srq)
+		waiting = qp->shm->rq_posted - responder_next(qp->shm->responder);
+	else
+		waiting = srq->view.shm->posted - srq->view.shm->next;
 	/* Records are made before their receives are posted. */
 	return queue->count - min_u64(queue->count, (uint64_t)waiting + queue->posting);
 }
@@ -210,11 +213,17 @@ void receives_before_post(struct recv_queue *queue, const struct ibv_recv_wr *wr
 void receives_after_post(struct recv_queue *queue, const struct ibv_recv_wr *wr,
 			 const struct ibv_recv_wr *refused)
 {
+	struct request *last;
+
 	check_lock();
 	for (; queue->posting && wr != refused; wr = wr->next)
 		queue->posting--;
-	for (; queue->posting; queue->posting--)
-		drop(queue, TAILQ_LAST(&queue->requests, request_list));
+	for (last = TAILQ_LAST(&queue->requests, request_list); queue->posting; queue->posting--) {
+		struct request *before = TAILQ_PREV(last, request_list, link);
+
+		drop(queue, last);
+		last = before;
+	}
 	check_unlock();
 	pthread_mutex_unlock(&queue->post_lock);
 }
