@@ -52,14 +52,15 @@ static void forget_all(void)
 }
 
 /* For what has not been destroyed in @context, or with NULL in any. */
-static void check_remains(struct ibv_context *context, bool with_leaks)
+static void check_remains(struct ibv_context *context, bool should_be_tidy)
 {
 	struct tracked *each;
 
 	TAILQ_FOREACH(each, &all_tracked, link) {
 		if (context && each->context != context)
 			continue;
-		events_report_unacked(each);
+		if (should_be_tidy)
+			events_report_unacked(each);
 		if (each->kind == KIND_QP) {
 			sends_check_held((struct check_qp *)each);
 			receives_check_unpolled(&((struct check_qp *)each)->own_queue);
@@ -67,7 +68,7 @@ static void check_remains(struct ibv_context *context, bool with_leaks)
 			receives_check_unpolled(&((struct check_srq *)each)->queue);
 		}
 	}
-	if (with_leaks)
+	if (should_be_tidy)
 		report_leaks(context);
 }
 
