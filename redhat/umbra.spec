@@ -28,6 +28,7 @@ BuildRequires:  pkgconfig(libbsd)
 BuildRequires:  pkgconfig(libdeflate)
 BuildRequires:  pkgconfig(libibverbs)
 BuildRequires:  pkgconfig(libnl-route-3.0)
+BuildRequires:  pkgconfig(libpcap)
 BuildRequires:  pkgconfig(librdmacm)
 BuildRequires:  pkgconfig(valgrind)
 %if %{with check}
@@ -150,6 +151,7 @@ fi
 %{_libdir}/umbra/libumbra-preload.so
 %dir %{_libexecdir}/umbra
 %{_libexecdir}/umbra/add-plugin
+%{_libexecdir}/umbra/capture
 %{_libexecdir}/umbra/checkup
 %{_libexecdir}/umbra/umbrad
 %dir %{_datadir}/bash-completion

@@ -11,7 +11,7 @@ build=${UMBRA_BUILD:-build}
 # Debian's names for what it takes to build everything and to run the demo.
 build_packages=(cmake ninja-build pkg-config gcc libc6-dev libibverbs-dev librdmacm-dev
 	libcmocka-dev libjson-c-dev libbsd-dev libnl-3-dev libnl-route-3-dev valgrind ibverbs-utils
-	libdeflate-dev perftest)
+	libdeflate-dev libpcap-dev perftest)
 
 say() {
 	printf '%s: %s\n' "${0##*/}" "$*" >&2

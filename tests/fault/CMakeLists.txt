@@ -13,6 +13,14 @@ foreach(behaviour
   umbra_add_script_test(fault-${behaviour} tool ARGS ${behaviour})
 endforeach()
 
+foreach(behaviour
+    lost_packets_are_sent_again
+    requests_fail_wait_and_are_lost
+    nothing_passes_a_partition_or_a_port_that_is_down
+    both_ends_capture_the_same_packets)
+  umbra_add_script_test(wire-${behaviour} wire ARGS ${behaviour})
+endforeach()
+
 if(TARGET blockio)
   foreach(behaviour
       any_failed_request_fails_the_copy_and_spares_the_server

@@ -2,8 +2,8 @@
 add_library(umbra-report OBJECT finding.c text.c)
 
 add_executable(umbra
-  add_plugin.c ask.c check.c collector.c demo.c doctor.c enter.c env.c errors.c fault.c main.c
-  number.c pools.c program.c run.c show.c stack.c supervise.c table.c wire.c)
+  add_plugin.c ask.c capture.c check.c collector.c demo.c doctor.c enter.c env.c errors.c fault.c
+  main.c number.c pools.c program.c run.c show.c stack.c supervise.c table.c wire.c)
 target_link_libraries(umbra PRIVATE umbra-device umbra-report PkgConfig::JSONC ${CMAKE_DL_LIBS})
 
 # The command finds its parts relative to itself, so an installation can be moved.
@@ -22,3 +22,11 @@ target_link_libraries(checkup PRIVATE umbra-report PkgConfig::IBVERBS ${CMAKE_DL
 set_target_properties(checkup PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBEXECDIR}/umbra)
 install(TARGETS checkup RUNTIME DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/umbra)
+
+# The part of `umbra run --capture` that links libpcap, which may itself need libibverbs.
+pkg_check_modules(PCAP REQUIRED IMPORTED_TARGET libpcap)
+add_executable(capture capture_writer.c)
+target_link_libraries(capture PRIVATE umbra-common umbra-report PkgConfig::PCAP)
+set_target_properties(capture PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBEXECDIR}/umbra)
+install(TARGETS capture RUNTIME DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/umbra)

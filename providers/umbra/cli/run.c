@@ -13,13 +13,8 @@
 
 /* They start in this order, and finish in the opposite one. */
 static const struct run_option *const run_options[] = {
-	&check_option,
-	&check_status_option,
-	&check_seed_option,
-	&check_delay_option,
-	&wire_option,
-	&fault_option,
-	NULL,
+	&check_option, &check_status_option, &check_seed_option, &check_delay_option,
+	&wire_option,  &capture_option,	     &fault_option,	 NULL,
 };
 
 static bool given[ARRAY_SIZE(run_options)];

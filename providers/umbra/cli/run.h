@@ -25,7 +25,7 @@ struct run_option {
 	int (*finish)(int status);
 };
 
-extern const struct run_option fault_option;
+extern const struct run_option capture_option, fault_option;
 
 extern const struct run_option check_option, check_status_option, check_seed_option,
 	check_delay_option;

@@ -207,6 +207,7 @@ static const struct conn_op ops[CMD_COUNT] = {
 			    .out_len = sizeof(struct fault_id) },
 	[CMD_FAULT_REMOVE] = { .handle = faults_remove, .in_len = sizeof(struct fault_choice) },
 	[CMD_FAULT_LIST] = { .handle = faults_list, .out_len = sizeof(struct fault_list) },
+	[CMD_RUN_QP] = { qp_run, sizeof(struct cmd_id), .out_len = sizeof(struct cmd_id) },
 	[CMD_DESTROY] = { destroy, sizeof(struct cmd_object),
 			  .out_len = sizeof(struct cmd_destroyed), .keeps_no_fds = true },
 };

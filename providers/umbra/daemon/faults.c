@@ -133,6 +133,12 @@ static void end(struct fault *fault)
 	TAILQ_REMOVE(&faults, fault, link);
 }
 
+/* Not its owner, since an XRC target has none. NULL if that context, or @qp, is gone. */
+static struct client *maker_of(const struct object *qp)
+{
+	return qp ? client_find(((struct shm_qp *)qp->shm)->client) : NULL;
+}
+
 static unsigned int fail_qps_of(struct client *owner, const struct fault *fault)
 {
 	unsigned int count = 0;
@@ -141,8 +147,7 @@ static unsigned int fail_qps_of(struct client *owner, const struct fault *fault)
 
 	snprintf(why, sizeof(why), "fault %u was injected", fault->id);
 	TAILQ_FOREACH(qp, &owner->objects[SHM_QP], link) {
-		/* An XRC target belongs to no context, and counts as its maker's. */
-		struct client *client = client_find(((struct shm_qp *)qp->shm)->client);
+		struct client *client = maker_of(qp);
 
 		if ((!fault->spec.qpn || fault->spec.qpn == qp->id) &&
 		    is_subject(&fault->spec, client ? client_pid(client) : 0, client))
@@ -394,13 +399,14 @@ static struct client *client_of_process(pid_t pid)
 
 static bool parts(const struct fault_spec *spec, struct fault_end subject, struct fault_end peer)
 {
-	if (spec->peer_pid ? (pid_t)spec->peer_pid != peer.pid || !subject.pid :
-			     !peer.gid || memcmp(spec->peer_gid, peer.gid, sizeof(*peer.gid)) != 0)
+	if (spec->peer_pid ?
+		    (pid_t)spec->peer_pid != peer.pid || !subject.pid :
+		    !peer.gid || memcmp(spec->peer_gid, peer.gid, sizeof(spec->peer_gid)) != 0)
 		return false;
 	return is_subject(spec, subject.pid, client_of_process(subject.pid));
 }
 
-bool faults_cut(struct fault_end a, struct fault_end b)
+static struct fault *find_cut(struct fault_end a, struct fault_end b)
 {
 	uint64_t rules = active[FAULT_PORT_DOWN] | active[FAULT_PARTITION];
 
@@ -408,13 +414,21 @@ bool faults_cut(struct fault_end a, struct fault_end b)
 		struct fault *fault = &slots[__builtin_ctzll(rules)];
 
 		if (fault->spec.type == FAULT_PORT_DOWN || parts(&fault->spec, a, b) ||
-		    parts(&fault->spec, b, a)) {
-			shm_of(fault)->matched++;
-			shm_of(fault)->hits++;
-			return true;
-		}
+		    parts(&fault->spec, b, a))
+			return fault;
 	}
-	return false;
+	return NULL;
+}
+
+bool faults_cut(struct fault_end a, struct fault_end b)
+{
+	struct fault *fault = find_cut(a, b);
+
+	if (fault) {
+		shm_of(fault)->matched++;
+		shm_of(fault)->hits++;
+	}
+	return fault;
 }
 
 /* The rules that take in every process. */
@@ -429,22 +443,30 @@ static uint64_t general_rules(void)
 	return rules;
 }
 
-bool faults_lose_packet(uint32_t qpn, const struct in6_addr *remote)
+static struct fault_end end_of(const struct client *client)
+{
+	return (struct fault_end){ .pid = client ? client_pid(client) : 0 };
+}
+
+uint32_t faults_blame(uint32_t qpn, const union ibv_gid *remote)
+{
+	struct fault *fault = find_cut(end_of(maker_of(object_find(SHM_QP, qpn))),
+				       (struct fault_end){ .gid = remote->raw });
+
+	return fault ? fault->id : 0;
+}
+
+bool faults_lose_packet(uint32_t qpn, const union ibv_gid *remote)
 {
 	struct shm_fabric *fabric = device_node->fabric;
-	struct fault_end ours = { 0 }, theirs = { .gid = remote };
-	struct client *client = NULL;
 	struct fault_spec spec;
-	struct object *qp;
+	struct client *client;
 
 	if (TAILQ_EMPTY(&faults))
 		return false;
-	qp = object_find(SHM_QP, qpn);
-	if (qp)
-		client = client_find(((struct shm_qp *)qp->shm)->client);
-	if (client)
-		ours.pid = client_pid(client);
-	return faults_device_is_removed() || faults_cut(ours, theirs) ||
+	client = maker_of(object_find(SHM_QP, qpn));
+	return faults_device_is_removed() ||
+	       faults_cut(end_of(client), (struct fault_end){ .gid = remote->raw }) ||
 	       fault_draw(fabric, FAULT_DROP_PACKETS,
 			  client ? fault_client(fabric, client->id)->subject_of : general_rules(),
 			  qpn, &spec);

@@ -3,7 +3,7 @@
 #ifndef UMBRA_DAEMON_FAULTS_H
 #define UMBRA_DAEMON_FAULTS_H
 
-#include <netinet/in.h>
+#include <infiniband/verbs.h>
 
 #include "daemon/conn.h"
 #include "device/fault_spec.h"
@@ -30,13 +30,16 @@ bool faults_device_is_removed(void);
 /* One end of a message. */
 struct fault_end {
 	pid_t pid; /* as the daemon sees it, or zero */
-	const struct in6_addr *gid;
+	const uint8_t *gid; /* or NULL */
 };
 
 /* Whether the port is down, or a partition lies between the two. */
 bool faults_cut(struct fault_end a, struct fault_end b);
 
 /* Whether a packet between QP @qpn of this fabric and the host at @remote is lost. */
-bool faults_lose_packet(uint32_t qpn, const struct in6_addr *remote);
+bool faults_lose_packet(uint32_t qpn, const union ibv_gid *remote);
+
+/* The id of the fault that cuts that whole way, or zero. */
+uint32_t faults_blame(uint32_t qpn, const union ibv_gid *remote);
 
 #endif

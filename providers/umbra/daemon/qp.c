@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
 
+#include "daemon/capture.h"
 #include "daemon/client.h"
 #include "daemon/commands.h"
 #include "daemon/counters.h"
@@ -34,7 +35,7 @@ static uint64_t next_retry(struct shm_qp *shm, uint64_t now)
 	uint64_t start = shm->sq.wait_start;
 	uint64_t pause = start < now ? (now - start) / 4 : 0;
 
-	if (held_until > now)
+	if (held_until > now && shm->sq.wait == SQ_WAIT_RESOURCE)
 		return min_u64(held_until, now + LONGEST_RETRY_NS);
 	pause = min_u64(max_u64(pause, SHORTEST_RETRY_NS), LONGEST_RETRY_NS);
 	return max_u64(min_u64(now + pause, shm->sq.wait_deadline), now + SHORTEST_RETRY_NS / 4);
@@ -62,16 +63,16 @@ static bool sit_out_hold(struct qp *qp)
 	return left;
 }
 
-static void retry(struct loop_timer *timer)
+static enum engine_result take_turn(struct qp *qp)
 {
-	struct qp *qp = container_of(timer, struct qp, timer);
-	struct shm_qp *shm = qp->object.shm;
-	enum engine_result result = ENGINE_BUSY;
+	if (capture_is_behind())
+		return ENGINE_BUSY;
+	return engine_run(device_node, qp->object.shm, NULL, STEPS_PER_TURN);
+}
 
-	if (sit_out_hold(qp))
-		return;
-	if (shm->sq.done == qp->seen_done || !engine_has_work(shm))
-		result = engine_run(device_node, shm, NULL, STEPS_PER_TURN);
+static void plan_next_turn(struct qp *qp, enum engine_result result)
+{
+	struct shm_qp *shm = qp->object.shm;
 
 	switch (result) {
 	case ENGINE_IDLE:
@@ -91,6 +92,34 @@ static void retry(struct loop_timer *timer)
 		look_again(qp, 0);
 		break;
 	}
+}
+
+static void retry(struct loop_timer *timer)
+{
+	struct qp *qp = container_of(timer, struct qp, timer);
+	struct shm_qp *shm = qp->object.shm;
+
+	if (sit_out_hold(qp))
+		return;
+	if (shm->sq.done == qp->seen_done || !engine_has_work(shm))
+		plan_next_turn(qp, take_turn(qp));
+	else
+		plan_next_turn(qp, ENGINE_BUSY);
+}
+
+int qp_run(struct request *req)
+{
+	const struct cmd_id *cmd = req->in;
+	struct qp *qp = object_of(req, SHM_QP, cmd->id);
+	struct cmd_id *reply = req->out;
+	enum engine_result result;
+
+	if (!qp)
+		return EINVAL;
+	result = take_turn(qp);
+	plan_next_turn(qp, result);
+	reply->id = result == ENGINE_MORE;
+	return 0;
 }
 
 void qp_watch(struct qp *qp)

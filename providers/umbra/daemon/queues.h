@@ -21,6 +21,7 @@ struct qp {
 	struct flow *flow; /* while it talks to another host */
 	struct loop_timer timer;
 	uint32_t seen_done; /* when the timer was set */
+	uint64_t captured_at; /* the last try of a request that waits */
 	uint32_t last_wqe; /* the notice by which it last had that event */
 };
 
@@ -53,6 +54,9 @@ void qp_raise_event(struct qp *qp, uint32_t notice);
 /* A QP counts each group that it is attached to as a user. */
 int multicast_change(struct request *req);
 void multicast_forget(struct object *qp);
+
+/* Runs the send queue for its owner, and watches it if something is left. */
+int qp_run(struct request *req);
 
 /* Retries the send queue from timers, until it has nothing left to do. */
 void qp_watch(struct qp *qp);

@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "daemon/capture.h"
 #include "daemon/cm/cm.h"
 #include "daemon/conn.h"
 #include "daemon/counters.h"
@@ -100,6 +101,7 @@ static const struct conn_op tool_ops[] = {
 				      .in_len = sizeof(struct fault_choice) },
 	[UMBRA_TOOL_FAULT_SCOPE] = { faults_open_scope, sizeof(struct fault_id),
 				     .out_len = sizeof(struct fault_id) },
+	[UMBRA_TOOL_CAPTURE] = { .handle = capture_start },
 	[UMBRA_TOOL_PIN] = { .handle = handle_pin, .in_len = sizeof(struct umbra_tool_pin) },
 	[UMBRA_TOOL_WIRE] = { wire_open, sizeof(struct umbra_tool_wire),
 			      .out_len = sizeof(uint32_t) },

@@ -6,7 +6,6 @@
 #include "device/fault.h"
 #include "device/ip.h"
 
-#define OWN_QKEY 0x80000000u
 /* UDP, BTH, DETH and ICRC. */
 #define TRANSPORT_BYTES (8 + 12 + 8 + 4)
 

@@ -6,6 +6,9 @@
 #include "device/gid.h"
 #include "device/request.h"
 
+/* In a request's Q_Key: send with the QP's own. */
+#define OWN_QKEY 0x80000000u
+
 static inline union ibv_gid datagram_dgid(const struct send_wqe *wqe)
 {
 	return (union ibv_gid){ .global = { wqe->dgid[0], wqe->dgid[1] } };

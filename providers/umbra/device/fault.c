@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MIT
 #include "device/fault.h"
 
-#include "device/gid.h"
+#include "device/datagram.h"
 
-/* How far a request has come. send_wqe.fault is a time in microseconds << 2 | this. */
+/* How far a request has come. send_wqe.fault is a value << 2 | this. */
 enum stage {
-	STAGE_SEEN, /* at that time */
+	STAGE_SEEN, /* at that time, in microseconds */
 	STAGE_HELD, /* until that time */
 	STAGE_PASSED,
-	STAGE_DROPPED,
+	STAGE_HIT, /* by a rule: its id << 8 | the status, which for a loss is SUCCESS */
 };
 
 #define STAGE_BITS 2
@@ -162,8 +162,7 @@ static void fail_responder(struct step *step, struct shm_qp *qp, uint32_t qpn)
 	struct shm_qp *peer;
 	uint64_t state;
 
-	if (step->status >= ARRAY_SIZE(events) || !events[step->status] ||
-	    !gid_is_local(step->node->fabric, gid_load(&qp->dgid)))
+	if (step->status >= ARRAY_SIZE(events) || !events[step->status] || qp->remote)
 		return;
 	store_relaxed(&step->lane->peer_qpn, qp->dest_qpn);
 	peer = node_find(step->node, SHM_QP, qp->dest_qpn, &state);
@@ -174,11 +173,16 @@ static void fail_responder(struct step *step, struct shm_qp *qp, uint32_t qpn)
 	qp_enter_error(step->node, peer, state, events[step->status]);
 }
 
-static enum outcome fail(struct step *step, struct shm_qp *qp, const struct rule *rule)
+static enum outcome suffer(struct step *step, struct shm_qp *qp, uint32_t pos, uint64_t hit)
 {
 	const struct guard *guard = &step->guards[GUARD_REQUESTER];
 
-	step_fail(step, rule->spec.status, "fault %u was injected", rule->id);
+	step_fail(step, (uint8_t)hit, "fault %u was injected", (uint32_t)(hit >> 8));
+	if (step->status == IBV_WC_SUCCESS)
+		return STEP_DROPPED;
+	/* On the wire, earlier requests may still be under way. This one is then asked about again. */
+	if (pos != qp->sq.done)
+		return STEP_FAILED;
 	fail_responder(step, qp, shm_id_of(guard->value));
 	/* No request is flushed unless something else has put its QP in error. */
 	if (step->status == IBV_WC_WR_FLUSH_ERR) {
@@ -214,14 +218,14 @@ enum outcome fault_request(struct step *step, struct shm_qp *qp, uint32_t pos)
 		}
 		qp->fault_held_until = 0;
 		wqe->fault = STAGE_PASSED;
-		if (draw(fabric, rules & fabric->faults.active[FAULT_FAIL], &subject, &rule))
-			return fail(step, qp, &rule);
-		if (draw(fabric, rules & fabric->faults.active[FAULT_DROP], &subject, &rule))
-			wqe->fault = (uint64_t)rule.id << STAGE_BITS | STAGE_DROPPED;
+		if (draw(fabric, rules & fabric->faults.active[FAULT_FAIL], &subject, &rule) ||
+		    draw(fabric, rules & fabric->faults.active[FAULT_DROP], &subject, &rule))
+			wqe->fault = ((uint64_t)rule.id << 8 | (uint8_t)rule.spec.status)
+					     << STAGE_BITS |
+				     STAGE_HIT;
 	}
-	if ((wqe->fault & STAGE_MASK) == STAGE_DROPPED)
-		return step_wait(step, STEP_DROPPED, "fault %u was injected",
-				 (uint32_t)(wqe->fault >> STAGE_BITS));
+	if ((wqe->fault & STAGE_MASK) == STAGE_HIT)
+		return suffer(step, qp, pos, wqe->fault >> STAGE_BITS);
 	return STEP_OK;
 }
 
@@ -249,7 +253,7 @@ static uint64_t partitions_between(struct node *node, const struct request_msg *
 		return 0;
 	if (msg->from->type == IBV_QPT_UD) {
 		sgid = gid_load(&fabric->gids[msg->wqe.path.sgid_index % UMBRA_GID_TABLE_LEN]);
-		dgid = (union ibv_gid){ .global = { msg->wqe.dgid[0], msg->wqe.dgid[1] } };
+		dgid = datagram_dgid(&msg->wqe);
 	}
 	ours = fault_client(fabric, msg->from->client);
 	theirs = fault_client(fabric, to->client);

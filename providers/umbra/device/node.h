@@ -18,6 +18,8 @@
 
 struct node;
 struct node_file;
+struct request_msg;
+struct step;
 
 /* What the daemon does for a node. Those that return an int return a positive errno. */
 struct node_ops {
@@ -45,6 +47,8 @@ struct node_peer {
 
 struct node {
 	const struct node_ops *ops;
+	/* The daemon's, during a capture: sees each step of a request, with its enum outcome. */
+	void (*tap)(const struct step *step, const struct request_msg *msg, int outcome);
 	struct shm_fabric *fabric;
 	uint64_t seed;
 	uint32_t id;

@@ -236,6 +236,9 @@ enum outcome requester_step(struct step *step, struct shm_qp *qp, uint64_t state
 		outcome = fault_request(step, qp, load_relaxed(&qp->sq.done));
 	if (likely(!outcome))
 		outcome = transmit(step, &msg, &finished);
+	/* A multicast takes a step for each member, and is one packet. */
+	if (unlikely(step->node->tap) && (finished || qp->type != IBV_QPT_UD))
+		step->node->tap(step, &msg, outcome);
 	if (unlikely(outcome == STEP_FAILED || outcome_is_loss(outcome)))
 		qp_release_receive(step->node, qp, msg.from_qpn);
 	if (!reliable && unlikely(outcome_is_loss(outcome))) {

@@ -16,6 +16,7 @@ enum umbra_tool_op {
 	UMBRA_TOOL_FAULT_ADD, /* these three as daemon/faults.h says */
 	UMBRA_TOOL_FAULT_REMOVE,
 	UMBRA_TOOL_FAULT_SCOPE,
+	UMBRA_TOOL_CAPTURE, /* takes the descriptors of device/capture.h */
 };
 
 enum umbra_table {

@@ -29,10 +29,31 @@ static void ask_for_backstop(struct umbra_qp *qp)
 		node->ops->notify(node, NOTICE_QP_WAITING, qp->qpn, 0);
 }
 
+/* Returns false if the daemon is gone. Otherwise it sees to whatever is left. */
+static __attribute__((cold)) bool run_in_daemon(struct umbra_qp *qp)
+{
+	const struct cmd_id cmd = { .id = qp->qpn };
+	uint32_t more = 1;
+	int err = 0;
+
+	while (more && !err)
+		err = umbra_create_object(qp->ctx, NULL, CMD_RUN_QP, &cmd, sizeof(cmd), &more);
+	return !err;
+}
+
+static enum engine_result run(struct umbra_qp *qp)
+{
+	struct node *node = qp->ctx->node;
+
+	if (unlikely(load_relaxed(&node->fabric->detours) & DETOUR_CAPTURE) && run_in_daemon(qp))
+		return ENGINE_IDLE;
+	return engine_run(node, qp->shm, &qp->route, UINT_MAX);
+}
+
 __attribute__((noinline)) void umbra_qp_run(struct umbra_qp *qp)
 {
 	struct umbra_context *ctx = qp->ctx;
-	enum engine_result result = engine_run(ctx->node, qp->shm, &qp->route, UINT_MAX);
+	enum engine_result result = run(qp);
 
 	if (unlikely(load_relaxed(&ctx->node->retired_files)))
 		file_sweep(ctx->node, false);
@@ -57,7 +78,7 @@ void umbra_retry_waiting(struct umbra_context *ctx)
 	qp = TAILQ_FIRST(&ctx->waiting);
 	if (qp) {
 		unlist(ctx, qp);
-		if (engine_run(ctx->node, qp->shm, &qp->route, UINT_MAX) != ENGINE_IDLE) {
+		if (run(qp) != ENGINE_IDLE) {
 			ask_for_backstop(qp);
 			enlist(ctx, qp);
 		}

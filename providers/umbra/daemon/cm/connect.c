@@ -341,8 +341,8 @@ static void expired(struct cm_link *link, enum link_state state)
 
 static bool is_cut(const struct cm_path *path, pid_t ours, pid_t theirs)
 {
-	return faults_cut((struct fault_end){ ours, &path->sgid },
-			  (struct fault_end){ theirs, &path->dgid });
+	return faults_cut((struct fault_end){ ours, path->sgid.s6_addr },
+			  (struct fault_end){ theirs, path->dgid.s6_addr });
 }
 
 const struct link_user id_link_user = { requested, received, expired, is_cut };

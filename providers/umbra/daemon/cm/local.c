@@ -5,6 +5,7 @@
 #include <infiniband/verbs.h>
 #include <stdlib.h>
 
+#include "daemon/capture.h"
 #include "daemon/cm/addr.h"
 #include "daemon/cm/transport.h"
 #include "daemon/loop.h"
@@ -34,6 +35,7 @@ static void local_send(const struct cm_path *path, const struct cm_msg *msg)
 	static struct loop_timer timer = { .expired = deliver };
 	struct parcel *parcel = malloc(sizeof(*parcel));
 
+	capture_cm_message(path, msg);
 	if (!parcel)
 		return;
 	parcel->way_back = *path;

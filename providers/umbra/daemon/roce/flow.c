@@ -21,23 +21,9 @@ static void queue_is_due(struct loop_timer *timer)
 static TAILQ_HEAD(, flow) queue = TAILQ_HEAD_INITIALIZER(queue);
 static struct loop_timer queue_timer = { .expired = queue_is_due };
 
-static uint8_t service_of(uint32_t type)
-{
-	switch (type) {
-	case IBV_QPT_RC:
-		return ROCE_RC;
-	case IBV_QPT_UC:
-		return ROCE_UC;
-	case IBV_QPT_UD:
-		return ROCE_UD;
-	default:
-		return ROCE_XRC;
-	}
-}
-
 void flow_send(struct flow *flow, struct roce_packet *packet)
 {
-	packet->opcode = service_of(flow->type) | packet->opcode % ROCE_OPERATIONS;
+	packet->opcode = roce_service_of(flow->type) | packet->opcode % ROCE_OPERATIONS;
 	packet->dest_qpn = flow->dest_qpn;
 	if (flow->sock)
 		wire_send(flow->sock, &flow->route, flow->qpn, packet);
@@ -267,7 +253,7 @@ void flow_receive(struct train *train)
 	else if (!flow || flow->sock != train->sock ||
 		 !gid_equal(flow->route.dgid, train->route.sgid))
 		train_drop(train, WIRE_STRAY, "the QP is not connected to that address");
-	else if (service != service_of(flow->type) ||
+	else if (service != roce_service_of(flow->type) ||
 		 flow->type == (is_request ? IBV_QPT_XRC_SEND : IBV_QPT_XRC_RECV))
 		train_drop(train, WIRE_STRAY, "the QP is of another type");
 	else if (is_request)

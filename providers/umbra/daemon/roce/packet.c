@@ -86,6 +86,20 @@ unsigned int roce_traits(uint8_t opcode)
 	}
 }
 
+enum roce_service roce_service_of(uint32_t qp_type)
+{
+	switch (qp_type) {
+	case IBV_QPT_RC:
+		return ROCE_RC;
+	case IBV_QPT_UC:
+		return ROCE_UC;
+	case IBV_QPT_UD:
+		return ROCE_UD;
+	default:
+		return ROCE_XRC;
+	}
+}
+
 const char *roce_operation_name(uint8_t opcode)
 {
 	return roce_traits(opcode) ? operations[opcode % ROCE_OPERATIONS].name : "unknown";

@@ -122,6 +122,8 @@ struct roce_packet {
 /* enum roce_traits, or zero for an opcode that the device does not know. */
 unsigned int roce_traits(uint8_t opcode);
 
+enum roce_service roce_service_of(uint32_t qp_type);
+
 /* The opcode's operation in words, as in "RDMA WRITE First". */
 const char *roce_operation_name(uint8_t opcode);
 

@@ -10,12 +10,12 @@ uint32_t segment_burst(const struct flow *flow)
 	return min_u64(TRAIN_BYTES / (flow->mtu + 2 * ROCE_BTH_BYTES), 64);
 }
 
-static struct roce_packet packet_of(const struct flow *flow, const struct request_msg *msg)
+struct roce_packet segment_headers_of(const struct request_msg *msg)
 {
 	const struct send_wqe *wqe = &msg->wqe;
 	struct roce_packet packet = {
 		.qkey = wqe->qkey,
-		.src_qpn = flow->qpn,
+		.src_qpn = msg->from_qpn,
 		.srqn = wqe->srqn,
 		.va = wqe->remote_addr,
 		.rkey = wqe->rkey,
@@ -38,7 +38,7 @@ static struct roce_packet packet_of(const struct flow *flow, const struct reques
 enum outcome segment_send(struct step *step, struct flow *flow, const struct request_msg *msg,
 			  uint32_t index, uint32_t count, uint32_t psn)
 {
-	struct roce_packet packet = packet_of(flow, msg);
+	struct roce_packet packet = segment_headers_of(msg);
 	uint32_t offset = index * flow->mtu;
 	uint32_t len = min_u64((uint64_t)count * flow->mtu, msg->local.len - offset);
 	static uint8_t bytes[TRAIN_BYTES];

@@ -8,6 +8,9 @@
 /* The most packets that segment_send() takes: they fill one batch of the socket's. */
 uint32_t segment_burst(const struct flow *flow);
 
+/* What the extension headers of its packets say about @msg. */
+struct roce_packet segment_headers_of(const struct request_msg *msg);
+
 /*
  * Sends @count packets of @msg from its packet @index on, the first with @psn. For a read, it asks
  * for those packets. Nothing is sent unless the outcome is STEP_OK.

@@ -4,8 +4,10 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "daemon/faults.h"
 #include "daemon/roce/segment.h"
 #include "device/engine.h"
+#include "device/fault.h"
 #include "device/rekey.h"
 #include "device/requester.h"
 
@@ -125,6 +127,8 @@ static enum outcome begin_flight(struct step *step, struct flow *flow, struct re
 	if (sender->begun - sender->done == MAX_FLIGHTS)
 		return STEP_BLOCKED;
 	outcome = requester_load(step, flow->qp, flow->state, sender->begun, msg);
+	if (!outcome && faults_are_on(step->node))
+		outcome = fault_request(step, flow->qp, sender->begun);
 	if (outcome)
 		return outcome;
 	/* A key changes in its turn: earlier requests may still fail, or need it again. */
@@ -263,8 +267,11 @@ void sender_explain_silence(struct step *step, const struct flow *flow)
 	struct gid_text theirs = gid_address_text(flow->route.dgid);
 	const struct wire_socket *sock = flow->sock;
 	int err = sock && gid_equal(sock->refused_gid, flow->route.dgid) ? sock->refused_err : 0;
+	uint32_t fault = faults_blame(flow->qpn, &flow->route.dgid);
 
-	if (!wire_address_of(flow->route.sgid))
+	if (fault)
+		step_say(step, "%s is cut off: fault %u was injected", theirs.text, fault);
+	else if (!wire_address_of(flow->route.sgid))
 		step_say(step, "%s is not on this host, and our GID, %s, was not given to --wire",
 			 theirs.text, ours.text);
 	else if (!sock)

@@ -9,6 +9,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "daemon/capture.h"
+#include "daemon/faults.h"
 #include "device/gid.h"
 #include "device/util.h"
 
@@ -178,8 +180,12 @@ void wire_send(struct wire_socket *sock, const struct roce_route *route, uint32_
 	bytes = batch.bytes + batch.used;
 	roce_build(packet, bytes);
 	/* The ID that the system gives to this segment, for a socket that is not connected. */
-	batch.route.ip_id = batch.count++;
+	batch.route.ip_id = batch.count;
 	roce_seal(&batch.route, bytes, size);
+	capture_packet(&batch.route, bytes, size, size);
+	if (faults_lose_packet(qpn, &route->dgid))
+		return;
+	batch.count++;
 	batch.used += size;
 }
 

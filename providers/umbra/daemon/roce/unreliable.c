@@ -6,6 +6,7 @@
 #include "daemon/roce/sender.h"
 #include "device/datagram.h"
 #include "device/engine.h"
+#include "device/fault.h"
 #include "device/rekey.h"
 #include "device/requester.h"
 
@@ -70,7 +71,11 @@ static enum outcome step_once(struct step *step, struct flow *flow, int *budget)
 	if (signaled && !cq_open(step->node, qp->send_cq, &cq))
 		return STEP_NO_RESOURCE;
 
-	if (msg.op->class == OP_LOCAL)
+	if (faults_are_on(step->node))
+		outcome = fault_request(step, qp, qp->sq.done);
+	if (outcome)
+		packets = packets_for(msg.local.len, flow->mtu);
+	else if (msg.op->class == OP_LOCAL)
 		outcome = rekey_execute(step, qp, flow->qpn, &msg.wqe, msg.list, msg.wqe.count);
 	else
 		outcome = transmit(step, flow, &msg, &packets, budget);

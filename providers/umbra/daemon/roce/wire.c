@@ -4,7 +4,9 @@
 #include <errno.h>
 #include <string.h>
 
+#include "daemon/capture.h"
 #include "daemon/conn.h"
+#include "daemon/faults.h"
 #include "daemon/heap.h"
 #include "daemon/netdev.h"
 #include "daemon/roce/flow.h"
@@ -165,11 +167,16 @@ void wire_receive(struct wire_socket *sock, struct roce_route *route, const uint
 {
 	struct roce_packet packet;
 	const char *why;
+	bool malformed = roce_parse(bytes, size, &packet, &why);
+	bool intact = !malformed && roce_is_intact(route, bytes, size);
 
+	if (intact && faults_lose_packet(packet.dest_qpn, &route->sgid))
+		return;
+	capture_packet(route, bytes, size, size);
 	sock->counters[WIRE_RECEIVED]++;
-	if (roce_parse(bytes, size, &packet, &why))
+	if (malformed)
 		drop(sock, route, WIRE_MALFORMED, why);
-	else if (!roce_is_intact(route, bytes, size))
+	else if (!intact)
 		drop(sock, route, WIRE_BAD_ICRC, "its ICRC is wrong");
 	else if (gid_is_local(device_node->fabric, route->sgid) ||
 		 !wire_socket_between(route->dgid, route->sgid))
