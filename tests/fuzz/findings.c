@@ -75,6 +75,19 @@ static void a_key_cannot_name_the_daemons_memory(void **state)
 	key->client = node->id;
 }
 
+static void a_send_queue_with_more_requests_than_entries_fails(void **state)
+{
+	struct pair pair = pair_connect(NULL);
+	struct shm_sq *sq = &qp_of(pair.local)->shm->sq;
+
+	for (uint32_t i = 0; i <= qp_of(pair.local)->sq.ring.mask; i++)
+		transfer(pair.local, .opcode = IBV_WR_RDMA_READ, .length = 8);
+	sq->done += 1u << 31;
+	post_send(pair.local, .opcode = IBV_WR_RDMA_READ, .length = 8);
+	expect_true(poll_one(pair.local->send_cq).status != IBV_WC_SUCCESS);
+	expect_no_async_event(pair.local);
+}
+
 static void a_segment_past_the_last_is_no_other_name_for_the_first(void **state)
 {
 	struct node *node = qp_of(side_open(NULL))->ctx->node;
@@ -91,6 +104,7 @@ int main(int argc, char **argv)
 		TEST(a_free_receive_that_is_offered_again_completes_no_second_time),
 		TEST(a_send_queue_that_nobody_owns_can_be_reset),
 		TEST(a_key_cannot_name_the_daemons_memory),
+		TEST(a_send_queue_with_more_requests_than_entries_fails),
 		TEST(a_segment_past_the_last_is_no_other_name_for_the_first),
 	};
 
