@@ -215,7 +215,7 @@ static void answer_that_an_mra_promised_may_be_lost(struct side *side, void *arg
 	expect_eq(hear(CM_REQ, 0).sender_id, req.sender_id);
 	msg = answer(CM_REJ, &req, 3);
 	msg.status = REJ_CONSUMER;
-	strcpy((char *)msg.private_data, "busy");
+	memcpy(msg.private_data, "busy", sizeof("busy"));
 	say(msg);
 	expect_str(take_event(REJECTED, REJ_CONSUMER).data, "busy");
 }
