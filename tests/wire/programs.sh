@@ -31,15 +31,18 @@ listens_for_cm() {
 	has_ended "$server" || [[ $("$tmp/on-$server_host" "${show[@]}") == *" LISTEN "* ]]
 }
 
+# That is the default port of the ping-pongs, and of perftest.
 listens_for_tcp() {
-	has_ended "$server" || [[ $("$tmp/in-$server_host" ss -Htln) ]]
+	has_ended "$server" || [[ $("$tmp/in-$server_host" ss -Htln sport = 18515) ]]
 }
 
 # serve cm|tcp COMMAND...
 serve() {
 	"$tmp/on-$server_host" timeout -k 2 $seconds "${@:2}" >"$tmp/server" 2>&1 &
 	server=$!
-	wait_until "listens_for_$1"
+	until "listens_for_$1"; do
+		sleep 0.01
+	done
 }
 
 # call REGEX COMMAND...: the client succeeds, and prints a line that matches.
