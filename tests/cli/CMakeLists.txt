@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-foreach(name usage run env fabric show pools cm demo doctor)
+foreach(name usage run env fabric show pools cm demo doctor errors top counters)
   umbra_add_script_test(cli-${name} ${name}.sh)
 endforeach()
 # Its programs poll in pairs.
@@ -10,3 +10,7 @@ umbra_add_test(cli-text SOURCES text.c ${cli}/text.c)
 
 add_executable(cli-keys keys.c)
 target_link_libraries(cli-keys PRIVATE PkgConfig::IBVERBS)
+add_executable(cli-refusals refusals.c)
+target_link_libraries(cli-refusals PRIVATE PkgConfig::IBVERBS)
+add_executable(cli-mishaps mishaps.c)
+target_link_libraries(cli-mishaps PRIVATE umbra-harness)

@@ -7,7 +7,7 @@
 setup --nobody
 
 expect_match version '^umbra [0-9]+\.[0-9]+\.[0-9]+$' "$(user_umbra --version)"
-for name in run env show pools demo doctor; do
+for name in run env show top pools demo doctor; do
 	expect_match "help" "^  $name " "$(user_umbra --help)"
 	expect_match "help of $name" "^Usage: umbra $name" "$(user_umbra "$name" --help)"
 	expect_failure 2 "unknown option '--bogus'" user_umbra "$name" --bogus

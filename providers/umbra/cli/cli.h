@@ -19,8 +19,8 @@ struct command {
 	int (*run)(int argc, char **argv); /* argv[0] is the name; returns the exit status */
 };
 
-extern const struct command run_command, env_command, show_command, pools_command, demo_command,
-	doctor_command;
+extern const struct command run_command, env_command, show_command, top_command, pools_command,
+	demo_command, doctor_command;
 extern const struct command fault_command, add_plugin_command;
 
 /* Prints "umbra: ..." to standard error, with control characters made harmless. Returns @status. */

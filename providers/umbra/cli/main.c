@@ -13,7 +13,7 @@
 #include "device/util.h"
 
 static const struct command *const commands[] = {
-	&run_command,	&env_command,  &show_command,	&pools_command,
+	&run_command,	&env_command,  &show_command,	&top_command,	     &pools_command,
 	&fault_command, &demo_command, &doctor_command, &add_plugin_command,
 };
 

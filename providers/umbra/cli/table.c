@@ -31,6 +31,12 @@ static char *cell_text(const struct column *column, struct json_object *row)
 	return text;
 }
 
+static bool is_number(struct json_object *value)
+{
+	return json_object_is_type(value, json_type_int) ||
+	       json_object_is_type(value, json_type_double);
+}
+
 static void measure_row(struct column *column, struct json_object *row)
 {
 	for (; column->member; column++) {
@@ -39,7 +45,7 @@ static void measure_row(struct column *column, struct json_object *row)
 
 		if (width > column->width)
 			column->width = width;
-		if (json_object_is_type(json_object_object_get(row, column->member), json_type_int))
+		if (is_number(json_object_object_get(row, column->member)))
 			column->numeric = true;
 		free(text);
 	}

@@ -17,6 +17,7 @@
 
 #include "daemon/cm/cm.h"
 #include "daemon/conn.h"
+#include "daemon/counter_files.h"
 #include "daemon/device.h"
 #include "daemon/life.h"
 #include "daemon/netdev.h"
@@ -189,6 +190,7 @@ static int start(void)
 		{ make_device, "make the device" },
 		{ cm_init, "start the connection manager" },
 		{ netdev_init, "write the sysfs tree" },
+		{ counter_files_init, "write the port's counters" },
 		{ open_socket, "open the control socket" },
 		{ life_init, "open the users file" },
 	};
@@ -234,6 +236,7 @@ int main(int argc, char **argv)
 	err = loop_run();
 	if (err)
 		umbra_log(UMBRA_LOG_ERROR, "the event loop failed: %s", strerror(err));
+	counter_files_update();
 	remove_socket();
 	return err ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -3,6 +3,7 @@
 
 #include "daemon/client.h"
 #include "daemon/cm/cm.h"
+#include "daemon/counters.h"
 #include "daemon/queues.h"
 #include "daemon/sysfs.h"
 #include "device/fault.h"
@@ -32,6 +33,7 @@ unsigned int outage_set_port(bool down)
 	unsigned int count = 0;
 	struct client *client;
 
+	counters_add(COUNTER_LINK_DOWNED, down);
 	sysfs_write_port_state(!down);
 	TAILQ_FOREACH(client, &clients, link) {
 		if (is_removed(client))

@@ -41,6 +41,7 @@ static bool describe_qp(struct json_object *row, struct object *object)
 	struct shm_qp *qp = object->shm;
 	struct shm_srq *srq = node_object(device_node, SHM_SRQ, qp->srq);
 	uint32_t next_recv = srq ? srq->next : responder_next(qp->responder);
+	bool own_receives = !srq || qp->owns_srq;
 	uint32_t done = qp->sq.done;
 
 	row_put_number(row, "qpn", object->id);
@@ -55,6 +56,9 @@ static bool describe_qp(struct json_object *row, struct object *object)
 	row_put_text(row, "waiting", waits[qp->sq.wait % ARRAY_SIZE(waits)]);
 	row_put_number(row, "messages", qp->sq.messages);
 	row_put_number(row, "bytes", qp->sq.bytes);
+	row_put_number(row, "received", own_receives ? next_recv - WQ_FIRST_POS : 0);
+	row_put_number(row, "errors", qp->send_failure.count + qp->recv_failure.count);
+	row_put_number(row, "drops", qp->sq.drops);
 	return true;
 }
 

@@ -11,6 +11,7 @@
 #include "daemon/capture.h"
 #include "daemon/cm/cm.h"
 #include "daemon/conn.h"
+#include "daemon/counter_files.h"
 #include "daemon/counters.h"
 #include "daemon/device.h"
 #include "daemon/faults.h"
@@ -90,7 +91,14 @@ static int handle_pin(struct request *req)
 	return pools_pin(req, pin->kind, pin->entries, pin->count);
 }
 
+static int handle_update_counters(struct request *req)
+{
+	counter_files_update();
+	return 0;
+}
+
 static const struct conn_op tool_ops[] = {
+	[UMBRA_TOOL_UPDATE_COUNTERS] = { .handle = handle_update_counters },
 	[UMBRA_TOOL_FOLLOW] = { .handle = handle_follow,
 				.in_len = sizeof(struct umbra_tool_follow) },
 	[UMBRA_TOOL_SHOW] = { .handle = handle_show, .in_len = sizeof(struct umbra_tool_show) },

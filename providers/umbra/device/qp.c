@@ -32,6 +32,7 @@ void qp_record_failure(struct shm_failure *failure, uint64_t state, uint32_t pos
 		       enum ibv_wc_status status, const char *why)
 {
 	snprintf(failure->why, sizeof(failure->why), "%s", why);
+	failure->count++;
 	failure->word = failure_word(state, pos, status);
 }
 

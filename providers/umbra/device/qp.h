@@ -7,7 +7,7 @@
 #include "device/wqe.h"
 
 #define NO_EVENT ((enum ibv_event_type) - 1)
-#define WHY_LEN 312
+#define WHY_LEN 304
 
 /* Why the first request of a send queue is waiting. */
 enum sq_wait {
@@ -42,13 +42,17 @@ struct shm_sq {
 	_Atomic uint64_t wait_deadline; /* UINT64_MAX for none */
 	_Atomic uint64_t held; /* SRQ << 32 | the entry that a long message keeps between steps */
 	_Atomic uint32_t draining; /* enum sq_drain */
-	uint32_t pad1[9];
+	uint32_t pad1[3];
+	_Atomic uint64_t extra_packets; /* added to `messages`, it gives the packets */
+	_Atomic uint64_t drops; /* unreliable messages that were lost... */
+	_Atomic uint64_t starved; /* ...and of them, those that found no receive */
 };
 static_assert(sizeof(struct shm_sq) == 128, "send queue");
 
 /* The request that put a queue in error. Flushing gives it this status, not WR_FLUSH_ERR. */
 struct shm_failure {
 	_Atomic uint64_t word; /* epoch << 40 | status << 32 | position; publishes the text */
+	_Atomic uint64_t count; /* in the life of the QP */
 	char why[WHY_LEN];
 };
 static_assert(sizeof(struct shm_failure) == 320, "failure");

@@ -176,6 +176,8 @@ enum outcome requester_finish(struct step *step, struct shm_qp *qp, uint64_t sta
 	named_point(request_reported);
 	store_relaxed(&sq->psn, (load_relaxed(&sq->psn) + packets) & PSN_MASK);
 	store_relaxed(&sq->messages, load_relaxed(&sq->messages) + 1);
+	if (unlikely(packets != 1))
+		store_relaxed(&sq->extra_packets, load_relaxed(&sq->extra_packets) + packets - 1);
 	store_relaxed(&sq->bytes, load_relaxed(&sq->bytes) + length);
 	store_release(&sq->done, load_relaxed(&sq->done) + 1);
 	return STEP_OK;
@@ -206,6 +208,7 @@ static enum outcome transmit(struct step *step, struct request_msg *msg, bool *f
 
 void requester_note_loss(struct step *step, const struct request_msg *msg, uint32_t length)
 {
+	msg->from->sq.drops++;
 	umbra_log(UMBRA_LOG_WARN, "QP %#x: %s of %u bytes was dropped: %s", msg->from_qpn,
 		  msg->op->name, length, step->why);
 }
@@ -243,6 +246,8 @@ enum outcome requester_step(struct step *step, struct shm_qp *qp, uint64_t state
 		qp_release_receive(step->node, qp, msg.from_qpn);
 	if (!reliable && unlikely(outcome_is_loss(outcome))) {
 		requester_note_loss(step, &msg, length);
+		if (outcome == STEP_NO_RECEIVE)
+			qp->sq.starved++;
 		outcome = STEP_OK;
 	}
 	if (unlikely(outcome || !finished))

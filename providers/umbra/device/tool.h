@@ -17,6 +17,7 @@ enum umbra_tool_op {
 	UMBRA_TOOL_FAULT_REMOVE,
 	UMBRA_TOOL_FAULT_SCOPE,
 	UMBRA_TOOL_CAPTURE, /* takes the descriptors of device/capture.h */
+	UMBRA_TOOL_UPDATE_COUNTERS, /* in the sysfs tree */
 };
 
 enum umbra_table {

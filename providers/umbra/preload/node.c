@@ -20,6 +20,7 @@
 #include "device/import.h"
 #include "device/util.h"
 #include "preload/cm.h"
+#include "preload/counters.h"
 #include "preload/node.h"
 #include "preload/uverbs.h"
 
@@ -104,6 +105,7 @@ bool node_opens(const char **path, int flags, struct detour *detour, int *fd)
 		*fd = node_open(node, flags);
 		return true;
 	}
+	counters_before_open(*path);
 	*path = tree_path(*path, detour);
 	if (*path != detour->path || !(flags & (O_ACCMODE | O_CREAT | O_TRUNC)))
 		return false;

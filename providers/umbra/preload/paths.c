@@ -8,6 +8,7 @@
 
 #include "device/fabric.h"
 #include "device/log.h"
+#include "preload/counters.h"
 #include "preload/node.h"
 #include "preload/real.h"
 #include "preload/tree.h"
@@ -93,6 +94,7 @@ static FILE *open_stream(FILE *(*real)(const char *, const char *), const char *
 		errno = EACCES;
 		return NULL;
 	}
+	counters_before_open(path);
 	return real(place, mode);
 }
 

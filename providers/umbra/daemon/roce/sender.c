@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "daemon/roce/sender.h"
+#include "daemon/counters.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -65,6 +66,7 @@ enum outcome sender_retire(struct step *step, struct flow *flow)
 					   flight->length, flight->packets);
 		if (outcome)
 			return outcome;
+		counters_discount(flight->length, flight->packets);
 		sender->cursor += sender->cursor == sender->done;
 	}
 	return STEP_OK;

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "daemon/capture.h"
+#include "daemon/counters.h"
 #include "daemon/faults.h"
 #include "device/gid.h"
 #include "device/util.h"
@@ -111,6 +112,7 @@ static void account(uint32_t packets, int err)
 
 	sock->counters[err ? WIRE_UNSENT : WIRE_SENT] += packets;
 	if (err) {
+		counters_add(COUNTER_XMIT_DISCARDS, packets);
 		sock->refused_gid = batch.route.dgid;
 		sock->refused_err = err;
 	} else if (sock->refused_err && gid_equal(sock->refused_gid, batch.route.dgid)) {
@@ -178,6 +180,8 @@ void wire_send(struct wire_socket *sock, const struct roce_route *route, uint32_
 			loop_timer_set(&soon, 0);
 	}
 	bytes = batch.bytes + batch.used;
+	counters_add(COUNTER_XMIT_PACKETS, 1);
+	counters_add(COUNTER_XMIT_DATA, packet->length);
 	roce_build(packet, bytes);
 	/* The ID that the system gives to this segment, for a socket that is not connected. */
 	batch.route.ip_id = batch.count;

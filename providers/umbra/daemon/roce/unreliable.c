@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "daemon/roce/unreliable.h"
+#include "daemon/counters.h"
 
 #include "daemon/queues.h"
 #include "daemon/roce/segment.h"
@@ -84,8 +85,11 @@ static enum outcome step_once(struct step *step, struct flow *flow, int *budget)
 	else if (outcome)
 		return outcome;
 	*budget -= (int)min_u64(packets, segment_burst(flow));
-	return requester_finish(step, qp, flow->state, signaled ? &cq : NULL, msg.local.len,
-				packets);
+	outcome = requester_finish(step, qp, flow->state, signaled ? &cq : NULL, msg.local.len,
+				   packets);
+	if (!outcome)
+		counters_discount(msg.local.len, packets);
+	return outcome;
 }
 
 static enum outcome run_held(struct step *step, struct flow *flow)

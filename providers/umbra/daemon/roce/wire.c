@@ -6,6 +6,7 @@
 
 #include "daemon/capture.h"
 #include "daemon/conn.h"
+#include "daemon/counters.h"
 #include "daemon/faults.h"
 #include "daemon/heap.h"
 #include "daemon/netdev.h"
@@ -158,6 +159,7 @@ static void drop(struct wire_socket *sock, const struct roce_route *route,
 		 enum wire_counter counter, const char *why)
 {
 	sock->counters[counter]++;
+	counters_add(COUNTER_RCV_ERRORS, counter != WIRE_STRAY);
 	umbra_log(UMBRA_LOG_DEBUG, "dropped a packet from %s: %s",
 		  gid_address_text(route->sgid).text, why);
 }
@@ -165,7 +167,7 @@ static void drop(struct wire_socket *sock, const struct roce_route *route,
 void wire_receive(struct wire_socket *sock, struct roce_route *route, const uint8_t *bytes,
 		  size_t size)
 {
-	struct roce_packet packet;
+	struct roce_packet packet = { 0 };
 	const char *why;
 	bool malformed = roce_parse(bytes, size, &packet, &why);
 	bool intact = !malformed && roce_is_intact(route, bytes, size);
@@ -188,6 +190,8 @@ void wire_receive(struct wire_socket *sock, struct roce_route *route, const uint
 		mad_handler(route, packet.payload, packet.length);
 	else
 		drop(sock, route, WIRE_STRAY, "it is for QP 1, but no management datagram");
+	counters_add(COUNTER_RCV_PACKETS, 1);
+	counters_add(COUNTER_RCV_DATA, min_u64(packet.length, size));
 }
 
 void wire_end_batch(void)

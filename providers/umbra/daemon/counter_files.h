@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The port's counters in the sysfs tree. No timer keeps them fresh: the preload library asks for
+ * that when a program opens one. They go on from where the last daemon left them.
+ */
+#ifndef UMBRA_DAEMON_COUNTER_FILES_H
+#define UMBRA_DAEMON_COUNTER_FILES_H
+
+/* Needs the port's directory. Returns a positive errno. */
+int counter_files_init(void);
+
+/* Creates no file, so that it cannot get in the way of the directory's removal. */
+void counter_files_update(void);
+
+#endif

@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: MIT
+#include "preload/counters.h"
+
+#include <errno.h>
+
+#include "device/counters.h"
+#include "device/fabric.h"
+#include "device/sys.h"
+#include "device/tool.h"
+#include "device/util.h"
+#include "preload/tree.h"
+
+static __attribute__((cold, noinline)) void ask_for_update(void)
+{
+	struct umbra_call call = { .op = UMBRA_TOOL_UPDATE_COUNTERS };
+	struct umbra_fabric fabric;
+	int saved_errno = errno;
+	int fd;
+
+	if (!umbra_fabric_open(&fabric, false, call.why, sizeof(call.why))) {
+		/* A daemon that has exited left the last values. */
+		if (!umbra_ctrl_connect_to(&fabric, NULL, UMBRA_ROLE_TOOL, &fd, call.why,
+					   sizeof(call.why))) {
+			umbra_ctrl_call(fd, &call);
+			sys_close(fd);
+		}
+		umbra_fabric_close(&fabric);
+	}
+	errno = saved_errno;
+}
+
+void counters_before_open(const char *path)
+{
+	const char *name = path ? basename(path) : "";
+
+	for (unsigned int i = 0; i < COUNTER_FIRST_UNUSED; i++)
+		if (*name == *counter_file(i)->name && !strcmp(name, counter_file(i)->name) &&
+		    tree_fabric())
+			ask_for_update();
+}
