@@ -45,7 +45,9 @@ static enum engine_result run(struct umbra_qp *qp)
 {
 	struct node *node = qp->ctx->node;
 
-	if (unlikely(load_relaxed(&node->fabric->detours) & DETOUR_CAPTURE) && run_in_daemon(qp))
+	/* What is for another host goes to the daemon anyway, with no wait for it. */
+	if (unlikely(load_relaxed(&node->fabric->detours) & DETOUR_CAPTURE) &&
+	    !qp_is_on_wire(node->fabric, qp->shm) && run_in_daemon(qp))
 		return ENGINE_IDLE;
 	return engine_run(node, qp->shm, &qp->route, UINT_MAX);
 }
