@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
+#include "daemon/capture.h"
 #include "daemon/queues.h"
 #include "daemon/roce/receiver.h"
 #include "daemon/roce/sender.h"
@@ -11,6 +12,10 @@
 #include "device/nap.h"
 
 #define FLOWS_PER_TURN 16
+
+/* For a capture that lags. The longest is well within any peer's patience. */
+#define PAUSE_NS 1000000
+#define LONGEST_PAUSE_NS 20000000
 #define FEW_PROCESSORS 4
 
 static void queue_is_due(struct loop_timer *timer)
@@ -220,8 +225,30 @@ static bool serve(struct flow *flow)
 	return more;
 }
 
+/* Holding answers back slows the peers down too. */
+static bool pause_for_capture(void)
+{
+	static uint64_t since;
+
+	if (capture_is_behind()) {
+		uint64_t now = umbra_now();
+
+		since = since ? since : now;
+		if (now - since < LONGEST_PAUSE_NS) {
+			loop_timer_set(&queue_timer, now + PAUSE_NS);
+			return true;
+		}
+	}
+	since = 0;
+	return false;
+}
+
 void flow_serve_queue(void)
 {
+	if (pause_for_capture()) {
+		wire_flush();
+		return;
+	}
 	for (int i = 0; i < FLOWS_PER_TURN && !TAILQ_EMPTY(&queue); i++) {
 		struct flow *flow = TAILQ_FIRST(&queue);
 
