@@ -40,6 +40,7 @@ BuildRequires:  util-linux
 
 Requires:       libibverbs-provider-umbra%{?_isa} = %{version}-%{release}
 Recommends:     libibverbs-utils
+Suggests:       binutils
 Suggests:       gcc
 
 %description
@@ -159,6 +160,7 @@ fi
 %{_datadir}/bash-completion/completions/umbra
 %dir %{_datadir}/umbra
 %{_datadir}/umbra/src
+%{_mandir}/man1/umbra-check.1*
 %{_mandir}/man1/umbra-fault.1*
 %{_mandir}/man1/umbra.1*
 
