@@ -3,6 +3,11 @@ add_executable(wire-cm cm.c ${PROJECT_SOURCE_DIR}/providers/umbra/daemon/cm/mad.
 target_link_libraries(wire-cm PRIVATE cm-harness umbra-common umbra-roce-packet)
 umbra_add_script_test(wire_cm cm ARGS $<TARGET_FILE:wire-cm>)
 
+# For soft-roce, which scripts/test-soft-roce runs.
+add_library(late-connect MODULE late_connect.c)
+target_link_libraries(late-connect PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(late-connect PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 # Programs that spin, and a daemon for each.
 function(add_programs_test name setting)
   umbra_add_script_test(wire_${name} programs ARGS ${setting} ${ARGN})

@@ -23,11 +23,15 @@ find_gid() {
 	[[ $gid ]] || fail "host $1 has no GID for $address"
 }
 
-# A host without a fabric has the kernel's RDMA stack.
+# Any other host has the kernel's RDMA stack.
+has_umbra() {
+	[[ -e $tmp/netns-$1 ]]
+}
+
 listens_for_cm() {
 	local show=("$umbra" show cm)
 
-	[[ -d $tmp/host-$server_host ]] || show=(rdma resource show cm_id)
+	has_umbra "$server_host" || show=(rdma resource show cm_id)
 	has_ended "$server" || [[ $("$tmp/on-$server_host" "${show[@]}") == *" LISTEN "* ]]
 }
 
@@ -89,13 +93,16 @@ run_pingpong() {
 }
 
 run_perftest() {
-	local command=("$@" -F -n "$iterations") result="^ [0-9]+ +$iterations +"
+	local command libraries="" result="^ [0-9]+ +$iterations +"
 
 	if grep -q '^cpu MHz' /proc/cpuinfo; then
-		# shellcheck disable=SC2016 # it extends what `umbra run` has set
-		command=(bash -c 'LD_PRELOAD=${LD_PRELOAD-}:$0 exec "$@"'
-			"$(stage "$UMBRA_BUILD/tests/clients/libquick-clock.so")" "${command[@]}")
+		libraries+=:$(stage "$UMBRA_BUILD/tests/clients/libquick-clock.so")
 	fi
+	if ! has_umbra "$server_host"; then
+		libraries+=:$(stage "$UMBRA_BUILD/tests/wire/liblate-connect.so")
+	fi
+	# shellcheck disable=SC2016 # it extends what `umbra run` has set
+	command=(bash -c 'LD_PRELOAD=${LD_PRELOAD-}$0 exec "$@"' "$libraries" "$@" -F -n "$iterations")
 	if [[ " $* " == *" -R "* ]]; then
 		serve cm "${command[@]}"
 		call "$result" "${command[@]}" "$at"
