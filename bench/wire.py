@@ -28,7 +28,7 @@ class Host:
 
 @dataclass(frozen=True)
 class Link:
-    """A veth pair carries a batch of up to 64 KiB as one, and so loses it as one, unless it is cut."""
+    """A veth pair carries and loses a batch of up to 64 KiB as one, unless it is cut."""
 
     mtu: int = 1500
     cut: bool = False
