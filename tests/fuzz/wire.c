@@ -166,17 +166,18 @@ static void post_receive(struct fuzz_input *input)
 {
 	struct srq_view pool = { 0 };
 	struct recv_wqe *wqe;
+	bool shared = qp->srq;
 	uint32_t pos;
 
-	fuzz_check(qp->srq ? srq_open(device_node, srq, &pool) :
-			     wq_open(device_node, &qp->recv_wq, sizeof(*wqe), &pool.wq));
-	pos = qp->srq ? pool.shm->posted : qp->rq_posted;
+	fuzz_check(shared ? srq_open(device_node, srq, &pool) :
+			    wq_open(device_node, &qp->recv_wq, sizeof(*wqe), &pool.wq));
+	pos = shared ? pool.shm->posted : qp->rq_posted;
 	if (pos - WQ_FIRST_POS == DEPTH)
 		return;
 	wqe = wq_at(&pool.wq, pos);
 	wqe->count = 1;
 	*(struct wqe_sge *)(wqe + 1) = (struct wqe_sge){ 0, some_length(input), keys[WRITABLE] };
-	if (qp->srq) {
+	if (shared) {
 		wqe->claim = RECV_POSTED | pos;
 		pool.ring[pos & pool.wq.mask] = pos & pool.wq.mask;
 		pool.shm->used = pool.wq.mask + 1;

@@ -46,7 +46,7 @@ struct sender {
 	uint32_t first_asked;
 	uint32_t num_asked;
 
-	uint32_t window; /* in eighths of a packet */
+	uint32_t window; /* in packets, times WINDOW_UNIT */
 	bool rewound; /* since `acked` last moved */
 	bool probing; /* the oldest packet has been sent again, and ends at `probe_end` */
 	uint32_t probe_end;

@@ -20,6 +20,7 @@
 #define FIRST_WINDOW 64
 #define LARGEST_WINDOW_BYTES (1u << 20)
 #define BUFFER_SHARE 3
+#define TURNS_PER_WINDOW 4
 
 /* A long read is asked for in parts, since its answer has no window. */
 #define READ_PART_PACKETS 64
@@ -167,6 +168,13 @@ static uint32_t room_in_window(struct flow *flow)
 	return sender->window / WINDOW_UNIT > used ? sender->window / WINDOW_UNIT - used : 0;
 }
 
+/* All that is sent between a loss and the reading of its NAK is wasted, so turns are short. */
+static uint32_t packets_per_turn(const struct sender *sender)
+{
+	return min_u64(max_u64(sender->window / WINDOW_UNIT / TURNS_PER_WINDOW, SMALLEST_WINDOW),
+		       TURN_PACKETS);
+}
+
 /* How many packets of the flight at the cursor may go now. */
 static uint32_t packets_to_send(struct flow *flow)
 {
@@ -183,7 +191,8 @@ static uint32_t packets_to_send(struct flow *flow)
 		return sender->num_asked < limit && (count <= room || !waiting) ? count : 0;
 	}
 	/* A burst costs much the same whatever its length, so it is worth waiting for room. */
-	count = min_u64(flight->packets - index, segment_burst(flow));
+	count = min_u64(flight->packets - index,
+			min_u64(segment_burst(flow), packets_per_turn(sender)));
 	if (room < count && room < sender->window / WINDOW_UNIT / 2)
 		return 0;
 	return min_u64(count, room);
@@ -242,7 +251,8 @@ static enum outcome send_all(struct step *step, struct flow *flow)
 {
 	struct sender *sender = &flow->sender;
 
-	for (int budget = TURN_PACKETS; budget > 0 && step_still_valid(step); budget--) {
+	for (int budget = (int)packets_per_turn(sender); budget > 0 && step_still_valid(step);
+	     budget--) {
 		enum outcome outcome = sender_retire(step, flow);
 
 		if (outcome)

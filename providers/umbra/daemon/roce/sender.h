@@ -19,7 +19,7 @@ void sender_explain_silence(struct step *step, const struct flow *flow);
 
 /* The rest is shared by sender.c and answers.c. */
 
-#define WINDOW_UNIT 8 /* so a packet that is acknowledged widens the window by an eighth of one */
+#define WINDOW_UNIT 2 /* so many acknowledged packets widen the window by one */
 
 static inline struct flight *flight_at(struct sender *sender, uint32_t pos)
 {

@@ -19,9 +19,9 @@
 #define BATCH_BYTES (UINT16_MAX - ROCE_MAX_IP_HEADERS)
 #define BATCH_PACKETS 64
 
-/* Datagrams, each perhaps a batch, read at once and in one turn: a flood starves nobody. */
+/* Datagrams, each perhaps a batch, are read a few at once, and for so long that nobody starves. */
 #define READ_DATAGRAMS 4
-#define READS_PER_TURN 8
+#define TURN_NS 500000
 
 #define WANTED_BUFFER (4 << 20)
 #define IPV4_IN_GID 12
@@ -266,12 +266,13 @@ static int read_datagrams(struct wire_socket *sock)
 static void readable(struct loop_watch *watch, uint32_t events)
 {
 	struct wire_socket *sock = container_of(watch, struct wire_socket, watch);
-	int count = READ_DATAGRAMS;
+	uint64_t end = umbra_now() + TURN_NS;
+	int count;
 
-	for (int i = 0; i < READS_PER_TURN && count == READ_DATAGRAMS; i++) {
+	do {
 		count = read_datagrams(sock);
 		wire_end_batch();
-	}
+	} while (count == READ_DATAGRAMS && umbra_now() < end);
 }
 
 static int set_option(int fd, int level, int name, int value)
