@@ -65,11 +65,11 @@ static void a_read_with_a_hole_is_asked_for_from_there(void **state)
 	struct roce_packet request;
 
 	post_send(side, .wr_id = 1, .opcode = IBV_WR_RDMA_READ, .length = 3 * MTU);
-	post_send(side, .wr_id = 2, .opcode = IBV_WR_SEND);
+	post_send(side, .wr_id = 2, .opcode = IBV_WR_RDMA_READ);
 	hear_psn(PSN(3));
 	tell(side, .opcode = ROCE_READ_RESPONSE_FIRST, .psn = PSN(0), .length = MTU);
 	tell(side, .opcode = ROCE_READ_RESPONSE_LAST, .psn = PSN(2), .length = MTU);
-	tell(side, ACK(3));
+	tell(side, .opcode = ROCE_READ_RESPONSE_ONLY, .psn = PSN(3));
 	request = hear_psn(PSN(1));
 	expect_eq(request.va, side->remote->iova + MTU);
 	expect_eq(request.dma_length, 2 * MTU);
@@ -77,10 +77,24 @@ static void a_read_with_a_hole_is_asked_for_from_there(void **state)
 
 	tell(side, .opcode = ROCE_READ_RESPONSE_FIRST, .psn = PSN(1), .length = MTU);
 	tell(side, .opcode = ROCE_READ_RESPONSE_LAST, .psn = PSN(2), .length = MTU);
-	tell(side, ACK(3));
+	tell(side, .opcode = ROCE_READ_RESPONSE_ONLY, .psn = PSN(3));
 	expect_sent(side, .wr_id = 1, .opcode = IBV_WC_RDMA_READ, .byte_len = 3 * MTU);
-	expect_sent(side, .wr_id = 2, .opcode = IBV_WC_SEND);
+	expect_sent(side, .wr_id = 2, .opcode = IBV_WC_RDMA_READ);
 	assert_memory_equal(side->buf, cargo, 3UL * MTU);
+}
+
+static void a_write_waits_for_the_read_before_it_which_an_ack_does_not_complete(void **state)
+{
+	struct side *side = open_requester();
+
+	post_send(side, .opcode = IBV_WR_RDMA_READ, .length = 8);
+	post_send(side, .opcode = IBV_WR_RDMA_WRITE, .length = 8);
+	expect_eq(hear().psn, PSN(0));
+	tell(side, ACK(0));
+	expect_eq(hear().psn, PSN(0));
+	expect_no_wc(side);
+	tell(side, .opcode = ROCE_READ_RESPONSE_ONLY, .psn = PSN(0), .length = 8);
+	expect_eq(hear_psn(PSN(1)).opcode, ROCE_WRITE_ONLY);
 }
 
 static void no_more_reads_are_under_way_than_max_rd_atomic(void **state)
@@ -300,6 +314,7 @@ int main(int argc, char **argv)
 		WIRE_TEST(a_message_is_cut_at_the_mtu_and_completes_on_its_last_ack),
 		WIRE_TEST(a_sequence_nak_completes_what_precedes_it_and_brings_the_rest_again),
 		WIRE_TEST(a_read_with_a_hole_is_asked_for_from_there),
+		WIRE_TEST(a_write_waits_for_the_read_before_it_which_an_ack_does_not_complete),
 		WIRE_TEST(no_more_reads_are_under_way_than_max_rd_atomic),
 		WIRE_TEST(answers_that_do_not_fit_fail_the_request_and_touch_nothing),
 		WIRE_TEST(answers_from_elsewhere_or_for_what_was_not_sent_are_ignored),

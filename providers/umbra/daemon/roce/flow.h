@@ -45,6 +45,7 @@ struct sender {
 	uint32_t asked[UMBRA_MAX_RD_ATOMIC];
 	uint32_t first_asked;
 	uint32_t num_asked;
+	bool reading; /* the last flight is a read */
 
 	uint32_t window; /* in packets, times WINDOW_UNIT */
 	bool rewound; /* since `acked` last moved */

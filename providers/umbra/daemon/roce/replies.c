@@ -123,7 +123,7 @@ static void send_replies(struct flow *flow, int budget)
 	}
 }
 
-/* Its first part goes at once, so that it seldom shows what later requests have written. */
+/* Its first part goes at once, so that it seldom shows what an adapter's next request writes. */
 void reply_add(struct flow *flow, const struct reply *reply)
 {
 	struct receiver *receiver = &flow->receiver;

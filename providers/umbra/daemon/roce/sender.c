@@ -120,6 +120,18 @@ static bool has_new_request(const struct flow *flow)
 	return qp_state(flow->state) == IBV_QPS_RTS && flow->qp->sq.posted != flow->sender.begun;
 }
 
+/* Keeps the effects of requests in their order, whatever has to be sent again. */
+static bool must_wait(const struct sender *sender, const struct request_msg *msg)
+{
+	/* Earlier requests may still fail, or need the key again. */
+	if (msg->op->class == OP_LOCAL)
+		return !is_idle(sender);
+	if (msg->wqe.flags & IBV_SEND_FENCE)
+		return sender->num_asked;
+	/* A read that is repeated would see what this changes. */
+	return msg->op->class != OP_READ && sender->reading && sender->num_asked;
+}
+
 /* Loads the next request of the queue, and gives it its PSNs. */
 static enum outcome begin_flight(struct step *step, struct flow *flow, struct request_msg *msg)
 {
@@ -134,9 +146,7 @@ static enum outcome begin_flight(struct step *step, struct flow *flow, struct re
 		outcome = fault_request(step, flow->qp, sender->begun);
 	if (outcome)
 		return outcome;
-	/* A key changes in its turn: earlier requests may still fail, or need it again. */
-	if ((msg->wqe.flags & IBV_SEND_FENCE && sender->num_asked) ||
-	    (msg->op->class == OP_LOCAL && !is_idle(sender)))
+	if (must_wait(sender, msg))
 		return STEP_BLOCKED;
 
 	if (msg->op->class == OP_LOCAL)
@@ -154,6 +164,7 @@ static enum outcome begin_flight(struct step *step, struct flow *flow, struct re
 		.flags = msg->wqe.flags,
 	};
 	sender->end += packets;
+	sender->reading = msg->op->class == OP_READ;
 	return STEP_OK;
 }
 
