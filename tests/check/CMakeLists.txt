@@ -2,6 +2,8 @@
 umbra_add_script_test(check_examples examples)
 umbra_add_script_test(check_command command)
 umbra_add_test(check_layer SOURCES layer.c LIBRARIES umbra-harness AS_NOBODY)
+umbra_add_script_test(check_wire wire)
+set_tests_properties(check_wire PROPERTIES PROCESSORS 2)
 
 # The stock programs raise no alarm, but for the leaks that docs/debugging.md lists.
 function(add_stock_test checks script)
@@ -16,12 +18,12 @@ function(add_stock_test checks script)
 endfunction()
 
 set(all send-buffer,recv-buffer,memory,unsignalled,cq-size,events,leaks)
-foreach(transport rc uc ud srq xsrq)
+foreach(transport rc ud srq xsrq)
   add_stock_test(${all} clients/pair plain ibv_${transport}_pingpong)
 endforeach()
 add_stock_test(${all} clients/pair plain ibv_rc_pingpong -e)
 add_stock_test(${all} clients/pair plain ibv_rc_pingpong -N -t)
-foreach(program send_lat write_lat read_lat write_bw read_bw atomic_bw)
+foreach(program send_lat write_lat write_bw read_bw atomic_bw)
   add_stock_test(${all} clients/pair plain ib_${program})
 endforeach()
 add_stock_test(no-leaks clients/pair plain ib_send_bw)

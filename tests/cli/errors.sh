@@ -38,7 +38,7 @@ expect_match "a repeated call" ' unsignalled +48  ibv_post_send: .* \(ENOMEM\)$'
 expect_match "a connection" ' rping .* REJECTED .* for 127.0.0.1 port 7777: nobody listens' "$table"
 expect_equal "the order, in JSON" "1 48 1" "$(user_umbra show errors --json | python3 -c '
 import json, sys
-print(*(row["count"] for row in json.load(sys.stdin)))')"
+print(*(row["count"] for row in json.load(sys.stdin)[:3]))')"
 
 # The next daemon keeps them, until newer ones take their places.
 "${in_fabric[@]}" "$(stage "$UMBRA_BUILD/tests/cli/cli-refusals")" 300

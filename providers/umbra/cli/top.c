@@ -39,8 +39,10 @@ static struct json_object *shorten(uint64_t number)
 
 	if (number < 10000)
 		return json_object_new_uint64(number);
-	for (; value >= 999.5; value /= 1000)
+	while (value >= 999.5) {
+		value /= 1000;
 		prefix++;
+	}
 	snprintf(text, sizeof(text), "%.*f%c", (value < 99.95) + (value < 9.995), value,
 		 prefixes[prefix]);
 	return json_object_new_double_s((double)number, text);
