@@ -21,9 +21,13 @@ foreach(behaviour
   umbra_add_script_test(wire-${behaviour} wire ARGS ${behaviour})
 endforeach()
 
+set_tests_properties(wire-both_ends_capture_the_same_packets PROPERTIES TIMEOUT 240)
+
 if(TARGET blockio)
   foreach(behaviour
       any_failed_request_fails_the_copy_and_spares_the_server
+      so_does_a_refusal_or_a_failed_bind
+      so_does_an_error_of_the_servers_qp
       any_failed_registration_fails_the_copy_and_spares_the_server
       delays_and_short_outages_change_no_byte
       a_lasting_partition_ends_only_its_connection
