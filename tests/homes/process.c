@@ -210,6 +210,10 @@ static void a_thread_forks_while_others_are_in_the_device(void **state)
 	struct pair pair = pair_connect(NULL);
 	pthread_t churners[2], forker;
 
+#ifdef __SANITIZE_ADDRESS__
+	/* The child of such a fork may find the sanitizer's own allocator locked. */
+	skip();
+#endif
 	for (size_t i = 0; i < ARRAY_SIZE(churners); i++)
 		expect_ok(pthread_create(&churners[i], NULL, churn, pair.local));
 	expect_ok(pthread_create(&forker, NULL, fork_often, pair.local));
