@@ -477,7 +477,7 @@ void side_shorten_timeout(struct side *side)
 
 void settle_the_wire(void)
 {
-	for (int turn = 0; turn < 4 && getpid() == settler; turn++)
+	for (int turn = 0; turn < 4 && settler && getpid() == settler; turn++)
 		expect_ok(ibv_dealloc_pd(expect_created(ibv_alloc_pd(hosts[turn % 2]))));
 }
 
