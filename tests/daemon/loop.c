@@ -10,6 +10,7 @@
 #include <cmocka.h>
 
 #include "daemon/loop.h"
+#include "device/inbox.h"
 #include "device/util.h"
 
 #define MSEC (NSEC_PER_SEC / 1000)
@@ -115,12 +116,41 @@ static void a_removed_watch_is_not_called_though_it_was_ready(void **state)
 	assert_string_equal("w", trace);
 }
 
+static struct shm_inbox inbox;
+static uint32_t taken[2];
+
+static void take_notice(uint32_t kind, uint32_t id)
+{
+	taken[0] = kind;
+	taken[1] = id;
+	loop_stop();
+}
+
+static void leave_notice(struct loop_timer *timer)
+{
+	assert_true(inbox_leave(&inbox, 5, 0xabcdef));
+}
+
+static void a_notice_that_is_left_while_it_is_awake_keeps_it_from_sleeping(void **state)
+{
+	struct loop_timer timer = { .expired = leave_notice };
+
+	loop_attend(&inbox, take_notice);
+	assert_false(inbox_leave(&inbox, 1, 2));
+	loop_timer_set(&timer, 0);
+	assert_int_equal(0, loop_run());
+	assert_int_equal(5, taken[0]);
+	assert_int_equal(0xabcdef, taken[1]);
+	assert_false(inbox_has_notices(&inbox));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(timers_fire_once_in_order_of_their_last_setting),
 		cmocka_unit_test(descriptors_get_a_turn_between_firings),
 		cmocka_unit_test(a_removed_watch_is_not_called_though_it_was_ready),
+		cmocka_unit_test(a_notice_that_is_left_while_it_is_awake_keeps_it_from_sleeping),
 	};
 
 	return loop_init() || cmocka_run_group_tests(tests, NULL, NULL);

@@ -42,6 +42,12 @@ void notice_handle(enum umbra_notice kind, uint32_t id, uint32_t arg)
 		flow_doorbell(qp);
 }
 
+void notice_take(uint32_t kind, uint32_t id)
+{
+	if (notice_suits_inbox(kind))
+		notice_handle(kind, id, 0);
+}
+
 static int notice(struct request *req)
 {
 	const struct cmd_notice *cmd = req->in;

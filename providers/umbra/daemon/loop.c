@@ -19,6 +19,9 @@ static struct epoll_event batch[64];
 static int batch_len;
 static bool stopping;
 
+static struct shm_inbox no_inbox, *inbox = &no_inbox;
+static void (*handle_notice)(uint32_t kind, uint32_t id);
+
 static int compare_timers(const struct loop_timer *a, const struct loop_timer *b)
 {
 	int order = umbra_compare(a->deadline, b->deadline);
@@ -115,6 +118,38 @@ int loop_init(void)
 	return loop_add(&alarm_clock, EPOLLIN);
 }
 
+void loop_attend(struct shm_inbox *shared, void (*handle)(uint32_t kind, uint32_t id))
+{
+	inbox = shared;
+	handle_notice = handle;
+}
+
+static bool empty_inbox(void)
+{
+	bool found = false;
+
+	for (unsigned int i = 0; i < INBOX_SLOTS; i++) {
+		uint32_t notice = inbox->slots[i] ? atomic_exchange(&inbox->slots[i], 0) : 0;
+
+		if (notice)
+			handle_notice(notice >> 24, notice & 0xffffff);
+		found |= !!notice;
+	}
+	return found;
+}
+
+/* Sleeps only if no notice has been left, and until then none will be without a message. */
+static int collect_batch(bool busy)
+{
+	if (!busy) {
+		inbox->attended = 0; /* pairs with inbox_leave() */
+		busy = inbox_has_notices(inbox);
+	}
+	batch_len = epoll_wait(epoll_fd, batch, ARRAY_SIZE(batch), busy ? 0 : -1);
+	inbox->attended = 1;
+	return batch_len < 0 && errno != EINTR ? errno : 0;
+}
+
 int loop_run(void)
 {
 	bool called = false;
@@ -125,11 +160,12 @@ int loop_run(void)
 		if (err)
 			return err;
 		if (called)
-			umbra_linger(epoll_fd);
-		called = false;
-		batch_len = epoll_wait(epoll_fd, batch, ARRAY_SIZE(batch), -1);
-		if (batch_len < 0 && errno != EINTR)
-			return errno;
+			umbra_linger_by(epoll_fd, inbox);
+		called = empty_inbox();
+		err = collect_batch(called);
+		if (err)
+			return err;
+		called |= empty_inbox();
 		for (int i = 0; i < batch_len && !stopping; i++) {
 			struct loop_watch *watch = batch[i].data.ptr;
 

@@ -7,6 +7,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+struct shm_inbox;
+
 struct loop_watch {
 	int fd;
 	void (*ready)(struct loop_watch *watch, uint32_t events);
@@ -32,6 +34,9 @@ void loop_remove(struct loop_watch *watch);
  */
 void loop_timer_set(struct loop_timer *timer, uint64_t deadline);
 void loop_timer_cancel(struct loop_timer *timer);
+
+/* Calls @handle for each notice that is left in @inbox, before any descriptor's later input. */
+void loop_attend(struct shm_inbox *inbox, void (*handle)(uint32_t kind, uint32_t id));
 
 int loop_init(void);
 

@@ -16,9 +16,11 @@
 #include <unistd.h>
 
 #include "daemon/cm/cm.h"
+#include "daemon/commands.h"
 #include "daemon/conn.h"
 #include "daemon/counter_files.h"
 #include "daemon/device.h"
+#include "daemon/heap.h"
 #include "daemon/life.h"
 #include "daemon/netdev.h"
 #include "daemon/sysfs.h"
@@ -233,6 +235,7 @@ int main(int argc, char **argv)
 	dprintf(STDOUT_FILENO, "%c", '\0');
 	dup2(STDIN_FILENO, STDOUT_FILENO);
 
+	loop_attend(&device_node->fabric->inbox, notice_take);
 	err = loop_run();
 	if (err)
 		umbra_log(UMBRA_LOG_ERROR, "the event loop failed: %s", strerror(err));

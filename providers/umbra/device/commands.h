@@ -3,6 +3,8 @@
 #ifndef UMBRA_DEVICE_COMMANDS_H
 #define UMBRA_DEVICE_COMMANDS_H
 
+#include <stdbool.h>
+
 #include "device/ctrl.h"
 
 enum umbra_command {
@@ -74,6 +76,12 @@ enum umbra_notice {
 	NOTICE_QP_WAITING, /* the send queue needs the daemon's timers */
 	NOTICE_QP_DOORBELL, /* a QP that talks to another host has new requests, or a new state */
 };
+
+/* Those that may travel as inbox.h describes. */
+static inline bool notice_suits_inbox(enum umbra_notice kind)
+{
+	return kind == NOTICE_CQ_FIRED || kind == NOTICE_QP_DOORBELL;
+}
 
 struct cmd_notice {
 	uint32_t kind;

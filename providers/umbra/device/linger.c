@@ -18,14 +18,14 @@
 #define RARELY 100
 #define PAUSE_NS (NSEC_PER_SEC / 4)
 
-void umbra_linger(int fd)
+void umbra_linger_by(int fd, const struct shm_inbox *inbox)
 {
 	static _Atomic uint64_t paused_until, quick_yields;
 	struct pollfd input = { .fd = fd, .events = POLLIN };
 	uint64_t now = umbra_now(), deadline = now + LINGER_NS;
 	int old_errno = errno;
 
-	while (now < deadline && now >= paused_until &&
+	while (now < deadline && now >= paused_until && !(inbox && inbox_has_notices(inbox)) &&
 	       !syscall(SYS_ppoll, &input, 1, &(struct timespec){ 0 }, NULL, 0)) {
 		uint64_t before = now;
 
@@ -37,4 +37,9 @@ void umbra_linger(int fd)
 			paused_until = now + PAUSE_NS;
 	}
 	errno = old_errno;
+}
+
+void umbra_linger(int fd)
+{
+	umbra_linger_by(fd, NULL);
 }

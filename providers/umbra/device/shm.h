@@ -17,6 +17,7 @@
 #include <stdint.h>
 
 #include "device/fault_spec.h"
+#include "device/inbox.h"
 #include "device/point.h"
 #include "device/pools.h"
 
@@ -223,8 +224,9 @@ struct shm_fabric {
 	struct shm_client clients[SHM_CLIENT_SLOTS];
 	struct shm_lane lanes[SHM_MAX_LANES];
 	struct shm_faults faults;
+	struct shm_inbox inbox;
 };
-static_assert(sizeof(struct shm_fabric) == 2278144 + SHM_TABLES * 32768, "fabric");
+static_assert(sizeof(struct shm_fabric) == 2278208 + SHM_TABLES * 32768, "fabric");
 
 static inline struct shm_client *shm_client(struct shm_fabric *fabric, uint32_t id)
 {

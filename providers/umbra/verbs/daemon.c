@@ -187,6 +187,8 @@ static void notify(struct node *node, enum umbra_notice kind, uint32_t id, uint3
 {
 	struct cmd_notice cmd = { .kind = kind, .id = id, .arg = arg };
 
+	if (notice_suits_inbox(kind) && inbox_leave(&node->fabric->inbox, kind, id))
+		return;
 	if (umbra_has_descriptors(context_of(node)))
 		umbra_ctrl_notify(context_of(node)->socket, CMD_NOTICE, &cmd, sizeof(cmd));
 }
