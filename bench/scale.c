@@ -153,7 +153,8 @@ double probe_process_memory(size_t count)
 	int ready[2], lifeline[2];
 	char byte = 0;
 
-	require(!pipe(ready) && !pipe(lifeline), "pipe");
+	require(!pipe(ready), "pipe");
+	require(!pipe(lifeline), "pipe");
 	for (size_t i = 0; i < count; i++) {
 		children[i] = fork();
 		require(children[i] >= 0, "fork");
