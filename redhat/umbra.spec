@@ -146,7 +146,7 @@ if [ "$1" -eq 0 ]; then
 fi
 
 %files
-%doc README.md docs/*.md
+%doc README.md docs/*
 %{_bindir}/umbra
 %dir %{_libdir}/umbra/plugins
 %{_libdir}/umbra/libumbra-preload.so

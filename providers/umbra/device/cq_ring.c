@@ -5,8 +5,13 @@
 #include <errno.h>
 
 #define SMALL_BUFFERS 256u
+/* These outgrow a core's own cache, whose lines are dear for the other side to take. */
+#define PAGE_BUFFERS 256u
 #define MEDIUM_BUFFERS 64u
-#define STAGING_BYTES (CQE_SMALL_MAX * SMALL_BUFFERS + CQE_MEDIUM_MAX * MEDIUM_BUFFERS)
+
+#define PAGE_OFFSET (CQE_SMALL_MAX * SMALL_BUFFERS)
+#define MEDIUM_OFFSET (PAGE_OFFSET + CQE_PAGE_MAX * PAGE_BUFFERS)
+#define STAGING_BYTES (MEDIUM_OFFSET + CQE_MEDIUM_MAX * MEDIUM_BUFFERS)
 
 static const struct {
 	uint32_t bytes;
@@ -15,7 +20,8 @@ static const struct {
 } places[CQE_PLACES] = {
 	[CQE_INLINE] = { CQE_INLINE_MAX, 0, 0 },
 	[CQE_STAGED_SMALL] = { CQE_SMALL_MAX, SMALL_BUFFERS, 0 },
-	[CQE_STAGED_MEDIUM] = { CQE_MEDIUM_MAX, MEDIUM_BUFFERS, CQE_SMALL_MAX *SMALL_BUFFERS },
+	[CQE_STAGED_PAGE] = { CQE_PAGE_MAX, PAGE_BUFFERS, PAGE_OFFSET },
+	[CQE_STAGED_MEDIUM] = { CQE_MEDIUM_MAX, MEDIUM_BUFFERS, MEDIUM_OFFSET },
 };
 
 /* Slots beyond the limit: half are for markers, and half make up for void slots. */

@@ -37,6 +37,7 @@ enum cqe_place {
 	CQE_DELIVERED,
 	CQE_INLINE,
 	CQE_STAGED_SMALL,
+	CQE_STAGED_PAGE,
 	CQE_STAGED_MEDIUM,
 	CQE_BULK, /* the entry's first byte of data says which buffer: see bulk.h */
 	CQE_PLACES,
@@ -44,6 +45,7 @@ enum cqe_place {
 
 #define CQE_INLINE_MAX 32
 #define CQE_SMALL_MAX 512u
+#define CQE_PAGE_MAX 4096u
 #define CQE_MEDIUM_MAX 8192u
 
 struct cqe {
@@ -163,6 +165,8 @@ static inline enum cqe_place cq_ring_place_for(uint32_t len)
 		return CQE_INLINE;
 	if (len <= CQE_SMALL_MAX)
 		return CQE_STAGED_SMALL;
+	if (len <= CQE_PAGE_MAX)
+		return CQE_STAGED_PAGE;
 	return len <= CQE_MEDIUM_MAX ? CQE_STAGED_MEDIUM : CQE_DELIVERED;
 }
 
