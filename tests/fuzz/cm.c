@@ -146,7 +146,8 @@ static struct cm_id *new_id(struct fuzz_input *input)
 
 static void start_listening(struct fuzz_input *input)
 {
-	const struct cm_request bind = { .bind_ip.addr = { AF_INET, htons(PORT) } };
+	const struct cm_request bind = { .bind_ip.addr = { .sin6_family = AF_INET,
+							   .sin6_port = htons(PORT) } };
 	struct cm_id *id = new_id(input);
 
 	if (run(cm_bind_ip, id, &bind))
