@@ -93,13 +93,32 @@ static uint64_t wall_clock(void)
 	return (uint64_t)now.tv_sec * NSEC_PER_SEC + (uint64_t)now.tv_nsec;
 }
 
+/* Another writer may be at the same entry, so messages go in and out by atomic words. */
+static void put_message(struct journal_entry *entry, const struct journal_message *message)
+{
+	uint64_t words[ARRAY_SIZE(entry->words)];
+
+	memcpy(words, message, sizeof(words));
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		atomic_store_explicit(&entry->words[i], words[i], memory_order_relaxed);
+	entry->checksum = checksum_of(message);
+}
+
+static bool has_message(struct journal_entry *entry, const struct journal_message *message)
+{
+	uint64_t words[ARRAY_SIZE(entry->words)];
+
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		words[i] = entry->words[i];
+	return !memcmp(words, message, sizeof(words));
+}
+
 /* A program that retries in a loop must not push everything else out. */
 static bool count_repetition(struct journal *journal, const struct journal_message *message)
 {
 	struct journal_entry *entry = &journal->entries[message->ticket % JOURNAL_ENTRIES];
 
-	if (!message->ticket || !is_backed(entry) ||
-	    memcmp(&entry->message, message, sizeof(*message)) != 0)
+	if (!message->ticket || !is_backed(entry) || !has_message(entry, message))
 		return false;
 	entry->time = wall_clock();
 	entry->count++;
@@ -122,14 +141,13 @@ void journal_write(const char *text)
 		return;
 
 	message.ticket = ++journal->tickets;
-	last_ticket = message.ticket;
 	entry = &journal->entries[message.ticket % JOURNAL_ENTRIES];
 	if (!is_backed(entry))
 		return;
 	entry->time = wall_clock();
 	entry->count = 1;
-	entry->message = message;
-	entry->checksum = checksum_of(&message);
+	put_message(entry, &message);
+	last_ticket = message.ticket;
 }
 
 static int by_ticket(const void *a, const void *b)

@@ -24,8 +24,11 @@ struct journal_message {
 };
 
 struct journal_entry {
-	struct journal_message message;
-	uint64_t checksum; /* of the message */
+	union {
+		struct journal_message message;
+		_Atomic uint64_t words[sizeof(struct journal_message) / sizeof(uint64_t)];
+	};
+	_Atomic uint64_t checksum; /* of the message */
 	_Atomic uint64_t time; /* of the last repetition, in nanoseconds since 1970 */
 	_Atomic uint64_t count;
 };
