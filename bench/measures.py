@@ -184,8 +184,8 @@ def own_fabric(setup: Setup) -> Iterator[Setup]:
 
 
 @dataclass(frozen=True)
-class Footprint:
-    """One of probe.c's that counts what a fresh fabric uses."""
+class FreshProbe:
+    """One of probe.c's in a fabric of its own, whose tables nothing else has grown."""
 
     name: str
     amount: int = 1

@@ -5,7 +5,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from measures import Blockio, DeviceProbe, Footprint, IdleKeys, Measure, Perftest, Probe, Start, Ucx
+from measures import (
+    Blockio,
+    DeviceProbe,
+    FreshProbe,
+    IdleKeys,
+    Measure,
+    Perftest,
+    Probe,
+    Start,
+    Ucx,
+)
 from wire import Link, WirePerftest, WireProbe
 
 KIB = 1024
@@ -115,16 +125,16 @@ ROWS = (
     stream("write_bw", MIB, Perftest("ib_write_bw", MIB), vm_writev(MIB), 0.95),
     stream("read_bw", MIB, Perftest("ib_read_bw", MIB), vm_writev(MIB), 0.95),
     *(
-        Row(f"{name}/10000_vs_1", DeviceProbe(name, 10_000), DeviceProbe(name), target=1.2)
+        Row(f"{name}/10000_vs_1", FreshProbe(name, 10_000), FreshProbe(name), target=1.2)
         for name in ("empty_poll", "send")
     ),
     *(Row(f"preload/{call}", DeviceProbe(call), Probe(call), 1.05) for call in ("write", "stat")),
     Row("start/cold", Start(warm=False), target=50e6),
     Row("start/warm", Start(warm=True), target=10e6),
-    *(Row(f"memory/qp/{n}", Footprint("qp_memory", n), None, 16, counted="KiB") for n in QPS),
-    *(Row(f"memory/process/{n}", Footprint("process_memory", n), counted="KiB") for n in (8, 80)),
-    Row("memory/daemon", Footprint("daemon_memory"), target=5e6 // KIB, counted="KiB"),
-    Row("idle/daemon_cpu", Footprint("daemon_cpu"), target=0),
+    *(Row(f"memory/qp/{n}", FreshProbe("qp_memory", n), None, 16, counted="KiB") for n in QPS),
+    *(Row(f"memory/process/{n}", FreshProbe("process_memory", n), counted="KiB") for n in (8, 80)),
+    Row("memory/daemon", FreshProbe("daemon_memory"), target=5e6 // KIB, counted="KiB"),
+    Row("idle/daemon_cpu", FreshProbe("daemon_cpu"), target=0),
     Row("frmr/1_thread", Probe("frmr_pop_push", 1), Probe("malloc_free", 1), target=1.5),
     Row("frmr/2_threads", Probe("frmr_pop_push", 2), Probe("malloc_free", 2), target=1.5),
     Row("frmr/10000_vs_10", Probe("frmr_get_put", 10_000), Probe("frmr_get_put", 10), target=4),
