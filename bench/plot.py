@@ -15,7 +15,6 @@ set terminal svg size 900,360 font 'sans-serif,13' background 'white'
 set multiplot layout 1,2
 set logscale xy
 set grid linecolor '#dddddd' linetype 1
-set key top left reverse Left
 set xlabel 'message size (bytes)'
 set xrange [5:1.6e6]
 unset mxtics
@@ -23,7 +22,10 @@ set linetype 1 linecolor '#0072b2' linewidth 2 pointtype 7 pointsize 0.6
 set linetype 2 linecolor '#d55e00' linewidth 2 pointtype 5 pointsize 0.6
 set linetype 3 linecolor '#777777' linewidth 2 pointtype 9 pointsize 0.6
 """
-LABELS = {"latency": "one-way latency (µs)", "bandwidth": "bandwidth (GB/s)"}
+PANELS = {
+    "latency": "set ylabel 'one-way latency (µs)'; set key top left reverse Left",
+    "bandwidth": "set ylabel 'bandwidth (GB/s)'; set key bottom right reverse Left",
+}
 
 
 def point(result: Result, size: int) -> str:
@@ -38,7 +40,7 @@ def script(results: Sequence[Result]) -> str:
     text = f"{HEADER}set xtics ({tics})\n"
     for panel, curves in SWEEP.items():
         styles = (f"'-' with linespoints title '{name}' noenhanced" for name in curves)
-        text += f"set ylabel '{LABELS[panel]}'\nplot {', '.join(styles)}\n"
+        text += f"{PANELS[panel]}\nplot {', '.join(styles)}\n"
         for rows in curves.values():
             text += "".join(point(taken[row], n) for row, n in zip(rows, SWEEP_SIZES)) + "e\n"
     return text + "unset multiplot\n"
