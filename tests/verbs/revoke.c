@@ -89,12 +89,38 @@ static void withdraw_rights(struct side *side)
 	expect_ok(ibv_rereg_mr(side->mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0));
 }
 
+/*
+ * The peer can meet the dead key, and so put this QP in error, before the request that ended the key
+ * has completed. That request is then flushed, which makes the same promise.
+ */
+static void expect_done_or_overtaken(struct side *side)
+{
+	enum ibv_wc_status status = poll_one(side->send_cq).status;
+
+	if (status == IBV_WC_WR_FLUSH_ERR)
+		expect_state(side, IBV_QPS_ERR);
+	else
+		expect_eq(status, IBV_WC_SUCCESS);
+}
+
+static void unbind(struct side *side)
+{
+	expect_ok(window_try_bind(side, window_range(side, 0, 0, 0)));
+	expect_done_or_overtaken(side);
+}
+
+static void invalidate(struct side *side)
+{
+	post_send(side, .opcode = IBV_WR_LOCAL_INV, .invalidate_rkey = side->rkey);
+	expect_done_or_overtaken(side);
+}
+
 static const struct revocation invalidations[] = {
-	{ "unbinding", window_unbind, IBV_WC_REM_ACCESS_ERR, .grant = grant_type_1 },
-	{ "local invalidation", side_invalidate, IBV_WC_REM_ACCESS_ERR, .grant = grant_type_2 },
+	{ "unbinding", unbind, IBV_WC_REM_ACCESS_ERR, .grant = grant_type_1 },
+	{ "local invalidation", invalidate, IBV_WC_REM_ACCESS_ERR, .grant = grant_type_2 },
 	{ "deallocation", deallocate_window, IBV_WC_REM_ACCESS_ERR, .grant = grant_type_2 },
 	{ "reregistration", withdraw_rights, IBV_WC_REM_ACCESS_ERR, .grant = grant_region },
-	{ "invalidating a list", side_invalidate, IBV_WC_REM_ACCESS_ERR, .grant = grant_list },
+	{ "invalidating a list", invalidate, IBV_WC_REM_ACCESS_ERR, .grant = grant_list },
 	{ "freeing a list", free_list, IBV_WC_REM_ACCESS_ERR, .grant = grant_list },
 };
 
