@@ -139,21 +139,26 @@ static void the_daemon_frees_what_such_a_process_had_once_it_exits(void **state)
 
 static atomic_bool stop;
 
-/* Between them these calls take every lock of the context. */
+/* Between them these calls take every lock of the context. The CQ and the region stay. */
+static void read_from_self(struct side *side)
+{
+	side->send_cq = side->recv_cq =
+		expect_created(ibv_create_cq(side->context, 16, NULL, NULL, 0));
+	side_register(side, (struct registration){ .access = ACCESS_ALL });
+	side_create_qp(side);
+	sides_introduce(side, side);
+	side_raise(side, IBV_QPS_RTS);
+	carry(side, IBV_WR_RDMA_READ, 8);
+	side_destroy_qp(side);
+}
+
 static void *churn(void *arg)
 {
 	struct side side = *(struct side *)arg;
 
 	side.mr = NULL;
 	while (!stop) {
-		side.send_cq = side.recv_cq =
-			expect_created(ibv_create_cq(side.context, 16, NULL, NULL, 0));
-		side_register(&side, (struct registration){ .access = ACCESS_ALL });
-		side_create_qp(&side);
-		sides_introduce(&side, &side);
-		side_raise(&side, IBV_QPS_RTS);
-		carry(&side, IBV_WR_RDMA_READ, 8);
-		side_destroy_qp(&side);
+		read_from_self(&side);
 		expect_ok(ibv_destroy_cq(side.send_cq));
 	}
 	side_deregister(&side);
@@ -169,14 +174,7 @@ static void use_in_child(struct side *inherited, bool afresh)
 		side.pd = expect_created(ibv_alloc_pd(side.context));
 	}
 	side.mr = NULL;
-	side.send_cq = side.recv_cq =
-		expect_created(ibv_create_cq(side.context, 16, NULL, NULL, 0));
-	side_register(&side, (struct registration){ .access = ACCESS_ALL });
-	side_create_qp(&side);
-	sides_introduce(&side, &side);
-	side_raise(&side, IBV_QPS_RTS);
-	carry(&side, IBV_WR_RDMA_READ, 8);
-	side_destroy_qp(&side);
+	read_from_self(&side);
 	side_deregister(&side);
 	expect_ok(ibv_destroy_qp(inherited->qp));
 	expect_ok(ibv_dereg_mr(inherited->mr));

@@ -124,20 +124,6 @@ void loop_attend(struct shm_inbox *shared, void (*handle)(uint32_t kind, uint32_
 	handle_notice = handle;
 }
 
-static bool empty_inbox(void)
-{
-	bool found = false;
-
-	for (unsigned int i = 0; i < INBOX_SLOTS; i++) {
-		uint32_t notice = inbox->slots[i] ? atomic_exchange(&inbox->slots[i], 0) : 0;
-
-		if (notice)
-			handle_notice(notice >> 24, notice & 0xffffff);
-		found |= !!notice;
-	}
-	return found;
-}
-
 /* Sleeps only if no notice has been left, and until then none will be without a message. */
 static int collect_batch(bool busy)
 {
@@ -161,11 +147,11 @@ int loop_run(void)
 			return err;
 		if (called)
 			umbra_linger_by(epoll_fd, inbox);
-		called = empty_inbox();
+		called = inbox_drain(inbox, handle_notice);
 		err = collect_batch(called);
 		if (err)
 			return err;
-		called |= empty_inbox();
+		called |= inbox_drain(inbox, handle_notice);
 		for (int i = 0; i < batch_len && !stopping; i++) {
 			struct loop_watch *watch = batch[i].data.ptr;
 

@@ -44,7 +44,7 @@ void express_learn(struct step *step, struct shm_qp *qp, uint64_t state, struct 
 	route->qpn = shm_id_of(state);
 	route->peer_qpn = shm_id_of(guard->value);
 	route->peer_client = peer->client;
-	route->mtu_order = __builtin_ctz(mtu_bytes(qp->mtu));
+	route->mtu = mtu_bytes(qp->mtu);
 	if (route->peer_client == node->id || peer->mtu != qp->mtu ||
 	    !wq_open(node, &qp->send_wq, send_wqe_stride(1, 0), &route->sq) ||
 	    !cq_open(node, qp->send_cq, &route->cq) ||
@@ -253,11 +253,6 @@ static always_inline bool read_directly(struct trip *trip)
 	return true;
 }
 
-static always_inline uint32_t packets_for(const struct route *route, uint32_t length)
-{
-	return ((length - 1) >> route->mtu_order) + 1;
-}
-
 static always_inline bool execute(struct trip *trip)
 {
 	struct route *route = trip->route;
@@ -286,7 +281,7 @@ static always_inline bool execute(struct trip *trip)
 		return false;
 	}
 	named_point(request_executed);
-	qp_advance_responder(peer, responder, packets_for(route, trip->local.length), sends);
+	qp_advance_responder(peer, responder, packets_for(trip->local.length, route->mtu), sends);
 	return true;
 }
 
@@ -295,7 +290,7 @@ static always_inline bool finish(struct step *step, struct shm_qp *qp, struct ro
 				 uint32_t length, bool signaled)
 {
 	return !requester_finish(step, qp, route->state, signaled ? &route->cq : NULL, length,
-				 packets_for(route, length));
+				 packets_for(length, route->mtu));
 }
 
 bool express_step(struct step *step, struct shm_qp *qp, struct route *route)

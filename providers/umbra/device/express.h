@@ -13,8 +13,8 @@
 
 /* The last rkey that was used. */
 struct route_region {
-	struct key_memo
-		memo; /* its addr is a pointer in this process, or zero off the direct path */
+	/* Its addr is a pointer in this process, or zero off the direct path. */
+	struct key_memo memo;
 	uint32_t access;
 	uint32_t retirements; /* the node's, while that pointer holds */
 };
@@ -27,7 +27,7 @@ struct route {
 	uint32_t qpn;
 	uint32_t peer_qpn;
 	uint32_t peer_client;
-	uint32_t mtu_order;
+	uint32_t mtu;
 	struct wq_view sq;
 	struct wq_view peer_rq; /* without entries if sends must go the long way */
 	struct cq_target cq;
@@ -50,8 +50,9 @@ void express_learn(struct step *step, struct shm_qp *qp, uint64_t state, struct 
 bool express_step(struct step *step, struct shm_qp *qp, struct route *route);
 
 /*
- * Executes @wr, which has one buffer, with @flags if the queue is empty; it is never written there. The caller
- * keeps others from posting. After a success it holds the queue, in a step, until express_end().
+ * If the queue is empty, executes @wr with @flags without writing it there. @wr has one buffer. The
+ * caller keeps others from posting. After a success it holds the queue, in a step, until
+ * express_end().
  */
 bool express_begin(struct step *step, struct shm_qp *qp, struct route *route,
 		   const struct ibv_send_wr *wr, uint32_t flags);

@@ -194,6 +194,12 @@ static inline uint32_t mtu_bytes(uint32_t mtu)
 	return 128u << (mtu <= IBV_MTU_4096 ? mtu : IBV_MTU_4096);
 }
 
+/* @mtu is in bytes, and so a power of two. An empty message takes one packet. */
+static inline uint32_t packets_for(uint32_t length, uint32_t mtu)
+{
+	return length ? ((length - 1) >> __builtin_ctz(mtu)) + 1 : 1;
+}
+
 /* Empties both queues. The caller holds the send queue, and no request can arrive. */
 void qp_clear_queues(struct shm_qp *qp, uint32_t epoch);
 

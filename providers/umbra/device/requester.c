@@ -91,12 +91,11 @@ enum outcome requester_load(struct step *step, struct shm_qp *qp, uint64_t state
 static void plan_part(struct request_msg *msg)
 {
 	struct shm_qp *qp = msg->from;
-	unsigned int mtu_order = __builtin_ctz(mtu_bytes(qp->mtu));
 
 	msg->to_qpn = qp->dest_qpn;
 	msg->psn = load_relaxed(&qp->sq.psn) & PSN_MASK;
 	msg->length = msg->local.len;
-	msg->packets = msg->length ? ((msg->length - 1) >> mtu_order) + 1 : 1;
+	msg->packets = packets_for(msg->length, mtu_bytes(qp->mtu));
 	msg->offset = load_relaxed(&qp->sq.offset);
 	if (unlikely(msg->offset >= msg->length))
 		msg->offset = 0;

@@ -162,11 +162,6 @@ static inline int32_t psn_distance(uint32_t a, uint32_t b)
 	return (int32_t)((a - b) << 8) / 256;
 }
 
-static inline uint32_t packets_for(uint32_t length, uint32_t mtu)
-{
-	return length ? (length - 1) / mtu + 1 : 1;
-}
-
 /* Whether an ACK is not enough to complete such a request. */
 static inline bool needs_reply(unsigned int wr_opcode)
 {
