@@ -380,7 +380,7 @@ static void workers_tear_down_when_the_daemon_dies(void **state)
 		expect_ok(kill(board->seats[victim].pid, SIGSTOP));
 		for (unsigned int i = 0; i < WORKERS; i++)
 			end_links(i, true);
-		daemon_kill();
+		kill_fabric_daemon();
 		destroy(victim);
 		await_exits();
 	}

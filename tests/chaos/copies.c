@@ -121,7 +121,7 @@ static void the_next_context_in_a_dead_ones_place_gets_no_write(void **state)
 static void resume_unwarned(struct side *writer)
 {
 	resume(writer);
-	daemon_continue();
+	continue_fabric_daemon();
 	expect_sent(writer, .status = IBV_WC_RETRY_EXC_ERR);
 }
 
@@ -155,7 +155,7 @@ static void a_peer_that_has_called_exec_gets_no_write(void **state)
 		target = spawn_target();
 		writer = spawn_writer(target);
 		stop_writing(writer, i);
-		daemon_stop();
+		stop_fabric_daemon();
 		peer_start(target->peer, exec_step, &ends[1], sizeof(ends[1]));
 		expect_true(readable_within(ends[0], PATIENCE_MS));
 		expect_eq(read(ends[0], &token, 1), 1);
@@ -188,7 +188,7 @@ static void a_reused_pid_gets_no_write(void **state)
 		pid_t pid = target->peer->pid;
 
 		stop_writing(writer, i);
-		daemon_stop();
+		stop_fabric_daemon();
 		peer_kill(target->peer);
 		choose_next_pid(pid);
 		peer_fork(stranger, NULL);

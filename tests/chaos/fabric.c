@@ -2,76 +2,14 @@
 #include "chaos/fabric.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <json.h>
-#include <limits.h>
-#include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "device/ctrl.h"
 #include "device/tool.h"
 #include "support/check.h"
-
-/* The daemon holds this file's lock for life, and writes its PID there. */
-static int open_lock(void)
-{
-	char path[PATH_MAX];
-
-	snprintf(path, sizeof(path), "%s/lock", getenv("UMBRA_DIR"));
-	return open(path, O_RDONLY | O_CLOEXEC);
-}
-
-pid_t daemon_pid(void)
-{
-	char text[16] = "";
-	int fd = open_lock();
-
-	expect_ge(read(fd, text, sizeof(text) - 1), 1);
-	close(fd);
-	expect_ge(strtol(text, NULL, 10), 2);
-	return (pid_t)strtol(text, NULL, 10);
-}
-
-/* The text after @name in the daemon's status. */
-static const char *status_of(const char *name)
-{
-	static char text[4096];
-	ssize_t len;
-	int fd;
-
-	snprintf(text, sizeof(text), "/proc/%d/status", daemon_pid());
-	fd = open(text, O_RDONLY | O_CLOEXEC);
-	len = read(fd, text, sizeof(text) - 1);
-	expect_ge(len, 1);
-	close(fd);
-	text[len] = '\0';
-	return (char *)expect_created(strstr(text, name)) + strlen(name);
-}
-
-void daemon_stop(void)
-{
-	expect_ok(kill(daemon_pid(), SIGSTOP));
-	for (uint64_t since = now_us(); *status_of("State:\t") != 'T';)
-		keep_waiting(since, "the daemon to stop");
-}
-
-void daemon_continue(void)
-{
-	expect_ok(kill(daemon_pid(), SIGCONT));
-}
-
-void daemon_kill(void)
-{
-	int fd = open_lock();
-
-	expect_ok(kill(daemon_pid(), SIGKILL));
-	expect_ok(flock(fd, LOCK_SH));
-	close(fd);
-}
 
 static size_t count_rows(uint32_t table)
 {
@@ -103,11 +41,11 @@ void daemon_await_clients(unsigned int count)
 
 struct holdings daemon_holdings(void)
 {
-	struct holdings holdings = { .private_kib = strtoul(status_of("RssAnon:"), NULL, 10) };
+	struct holdings holdings = { .private_kib = fabric_daemon_figure("RssAnon:") };
 	char path[64];
 	DIR *dir;
 
-	snprintf(path, sizeof(path), "/proc/%d/fd", daemon_pid());
+	snprintf(path, sizeof(path), "/proc/%d/fd", fabric_daemon());
 	dir = expect_created(opendir(path));
 	for (const struct dirent *entry; (entry = readdir(dir));) {
 		char target[64] = "";

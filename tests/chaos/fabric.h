@@ -3,20 +3,13 @@
 #ifndef UMBRA_TESTS_CHAOS_FABRIC_H
 #define UMBRA_TESTS_CHAOS_FABRIC_H
 
-#include <sys/types.h>
+#include "support/process.h"
 
 struct holdings {
 	unsigned int descriptors; /* but for the segments of shared memory */
 	unsigned long shared_kib;
 	unsigned long private_kib;
 };
-
-pid_t daemon_pid(void);
-
-/* These return once it has stopped, may run again, or is gone. */
-void daemon_stop(void);
-void daemon_continue(void);
-void daemon_kill(void);
 
 /* Returns once the daemon lists this many contexts. */
 void daemon_await_clients(unsigned int count);

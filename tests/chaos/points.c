@@ -61,14 +61,14 @@ static void the_event_for_a_last_message_outlives_its_sender(void **state)
 	expect_ok(ibv_req_notify_cq(pair.local->recv_cq, false));
 
 	/* The daemon learns of the death with several notices still unread. */
-	daemon_stop();
+	stop_fabric_daemon();
 	for (int i = 0; i < 4; i++) {
 		side_call(pair.peer, arm_step, NULL, 0);
 		carry(pair.peer, IBV_WR_RDMA_WRITE, 8);
 	}
 	post_send(pair.peer, .opcode = IBV_WR_SEND, .length = 8);
 	peer_kill(pair.peer->peer);
-	daemon_continue();
+	continue_fabric_daemon();
 	expect_cq_event(pair.local);
 }
 
@@ -312,7 +312,7 @@ static void without_a_daemon_a_stopped_copy_is_cancelled_too(void **state)
 	fill(pair.peer, 0, 8, 1);
 	stop_at(pair.peer, "copying_by_descriptor",
 		&(struct work){ .opcode = IBV_WR_RDMA_WRITE, .length = 8 });
-	daemon_kill();
+	kill_fabric_daemon();
 	side_call(pair.local, revoke_often_step, NULL, 0);
 	resume(pair.peer);
 	expect_untouched(pair.local);

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* What Umbra sends to another host, and what it makes of the answers. */
-#include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "roce/stranger.h"
@@ -275,22 +273,6 @@ static void local_and_remote_peers_share_a_cq_and_an_srq(void **state)
 	side_destroy_qp(&remote_end);
 }
 
-static long context_switches(pid_t pid)
-{
-	char path[32], line[128];
-	long count = 0;
-	FILE *status;
-
-	snprintf(path, sizeof(path), "/proc/%d/status", pid);
-	status = expect_created(fopen(path, "re"));
-	while (fgets(line, sizeof(line), status))
-		if (strstr(line, "ctxt_switches:"))
-			count += strtol(strchr(line, ':') + 1, NULL, 10);
-	fclose(status);
-	expect_ge(count, 1);
-	return count;
-}
-
 static void a_connection_at_rest_lets_the_daemon_sleep(void **state)
 {
 	struct side *side = open_requester();
@@ -303,9 +285,9 @@ static void a_connection_at_rest_lets_the_daemon_sleep(void **state)
 	expect_sent(side, .opcode = IBV_WC_SEND);
 	do {
 		keep_waiting(since, "the daemon to sleep");
-		before = context_switches(fabric_daemon());
+		before = fabric_daemon_figure("voluntary_ctxt_switches:");
 		usleep(200000);
-	} while (context_switches(fabric_daemon()) != before);
+	} while (fabric_daemon_figure("voluntary_ctxt_switches:") != before);
 }
 
 int main(int argc, char **argv)

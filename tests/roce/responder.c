@@ -1,8 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* What Umbra makes of another host's requests, well-formed or not. */
-#include <stdio.h>
-#include <stdlib.h>
-
 #include "roce/stranger.h"
 #include "support/process.h"
 
@@ -166,6 +163,63 @@ static void a_destroyed_qp_still_acknowledges_what_it_had_executed_and_no_more(v
 	}
 	tell(side, .opcode = ROCE_WRITE_ONLY, .psn = PSN(1));
 	expect_silence();
+}
+
+static void a_destroyed_qp_does_not_answer_for_a_connection_before_its_last(void **state)
+{
+	struct side *side = open_to_partner(NULL);
+
+	tell(side, .opcode = ROCE_WRITE_ONLY, .psn = PSN(0));
+	expect_ack(PSN(0));
+	connect_to_partner(side);
+	side_destroy_qp(side);
+	tell(side, .opcode = ROCE_WRITE_ONLY, .psn = PSN(0));
+	expect_silence();
+}
+
+/* Reads for another QP keep the daemon busy between the completion and the ACK. */
+static void a_message_is_acknowledged_though_its_receiver_hangs_up_at_once(void **state)
+{
+	static const enum ibv_qp_state ends[] = { IBV_QPS_ERR, IBV_QPS_RESET };
+	struct side *side = open_to_partner(NULL), *busy = open_to_stranger(&outsider, NULL);
+	struct roce_packet read = {
+		.opcode = ROCE_READ_REQUEST, .psn = PSN(0), WRITE_TO(busy), .dma_length = 64 * KIB
+	};
+
+	for (size_t round = 0; round < 20; round++) {
+		post_recv(side, .length = 8);
+		stop_fabric_daemon();
+		tell(side, .opcode = ROCE_SEND_ONLY, .psn = PSN(0), .length = 8);
+		for (int i = 0; i < 3; i++, read.psn += read.dma_length / MTU)
+			send_packet(&outsider, busy, read);
+		continue_fabric_daemon();
+		expect_received(side, .opcode = IBV_WC_RECV, .byte_len = 8);
+		side_move(side, ends[round % ARRAY_SIZE(ends)]);
+		expect_ack(PSN(0));
+		connect_to_partner(side);
+	}
+}
+
+static void a_refusal_waits_for_the_reply_to_the_read_before_it(void **state)
+{
+	const uint32_t packets = 64 * KIB / UMBRA_MTU + 1;
+	struct side *side = open_to_partner(NULL);
+
+	side->attr.path_mtu = IBV_MTU_4096;
+	side_move(side, IBV_QPS_RESET);
+	side_raise(side, IBV_QPS_RTS);
+	stop_fabric_daemon();
+	tell(side, .opcode = ROCE_READ_REQUEST, .psn = PSN(0), WRITE_TO(side),
+	     .dma_length = 64 * KIB + 1);
+	tell(side, .opcode = ROCE_WRITE_ONLY, .psn = PSN(packets), .dma_length = 8, .length = 8);
+	continue_fabric_daemon();
+	for (uint32_t i = 0; i < packets; i++)
+		expect_eq(hear().psn, PSN(i));
+	expect_nak(ROCE_NAK_SEQUENCE, PSN(packets));
+
+	tell(side, .opcode = ROCE_WRITE_ONLY, .psn = PSN(packets), .dma_length = 8, .length = 8);
+	expect_nak(ROCE_NAK_ACCESS, PSN(packets));
+	expect_state(side, IBV_QPS_ERR);
 }
 
 static void expect_refusal(struct side *side, enum roce_nak reason, uint32_t psn)
@@ -366,22 +420,6 @@ static void qp_numbers_and_keys_do_not_follow_a_count(void **state)
 	expect_no_count(key_ids, ARRAY_SIZE(key_ids));
 }
 
-static long resident_kib(pid_t pid)
-{
-	char path[32], line[128];
-	long kib = -1;
-	FILE *status;
-
-	snprintf(path, sizeof(path), "/proc/%d/status", pid);
-	status = expect_created(fopen(path, "re"));
-	while (fgets(line, sizeof(line), status))
-		if (!strncmp(line, "RssAnon:", 8))
-			kib = strtol(line + 8, NULL, 10);
-	fclose(status);
-	expect_ge(kib, 0);
-	return kib;
-}
-
 struct flood {
 	struct side target;
 	_Atomic long *rounds; /* until it is set to -1 */
@@ -409,7 +447,7 @@ static void a_flood_takes_no_memory_and_local_clients_are_served(void **state)
 	struct flood flood = { .rounds = shared_alloc(sizeof(*flood.rounds)) };
 	struct side *flooder = side_spawn(NULL);
 	struct pair local = pair_connect(NULL);
-	long before = resident_kib(fabric_daemon());
+	long before = fabric_daemon_figure("RssAnon:");
 
 	flood.target = *open_to_partner(NULL);
 	peer_start(flooder->peer, flood_step, &flood, sizeof(flood));
@@ -424,7 +462,7 @@ static void a_flood_takes_no_memory_and_local_clients_are_served(void **state)
 	}
 	*flood.rounds = -1;
 	peer_finish(flooder->peer, NULL, 0);
-	expect_ge(before + 2048, resident_kib(fabric_daemon()));
+	expect_ge(before + 2048, fabric_daemon_figure("RssAnon:"));
 }
 
 int main(int argc, char **argv)
@@ -438,6 +476,9 @@ int main(int argc, char **argv)
 		WIRE_TEST(a_message_that_never_ends_gives_its_shared_receive_back),
 		WIRE_TEST(uc_loses_a_message_that_lacks_a_packet_and_takes_the_next),
 		WIRE_TEST(a_destroyed_qp_still_acknowledges_what_it_had_executed_and_no_more),
+		WIRE_TEST(a_destroyed_qp_does_not_answer_for_a_connection_before_its_last),
+		WIRE_TEST(a_message_is_acknowledged_though_its_receiver_hangs_up_at_once),
+		WIRE_TEST(a_refusal_waits_for_the_reply_to_the_read_before_it),
 		WIRE_TEST(bad_keys_and_ranges_touch_nothing),
 		WIRE_TEST(packets_that_make_no_message_are_invalid_requests),
 		WIRE_TEST(a_send_stops_at_the_end_of_its_receive),

@@ -50,9 +50,9 @@ int strangers_setup(void **state)
 	return harness_setup(state);
 }
 
-void connect_to_partner(struct side *side)
+void connect_to_stranger(const struct stranger *stranger, struct side *side)
 {
-	side->attr.ah_attr.grh.dgid = partner.route.sgid;
+	side->attr.ah_attr.grh.dgid = stranger->route.sgid;
 	side->attr.dest_qp_num = STRANGER_QPN;
 	side->attr.path_mtu = IBV_MTU_256;
 	side->attr.sq_psn = FIRST_PSN;
@@ -61,12 +61,12 @@ void connect_to_partner(struct side *side)
 	side_raise(side, IBV_QPS_RTS);
 }
 
-struct side *open_to_partner(const struct side_config *config)
+struct side *open_to_stranger(const struct stranger *stranger, const struct side_config *config)
 {
 	struct side *side = side_open(config);
 
 	side->attr.timeout = 0;
-	connect_to_partner(side);
+	connect_to_stranger(stranger, side);
 	return side;
 }
 

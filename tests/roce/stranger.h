@@ -26,9 +26,11 @@ extern struct stranger partner, outsider;
 /* Pattern bytes for a payload. */
 extern uint8_t cargo[UMBRA_MTU];
 
-/* A local side in RTS. It does not give up on the partner unless the test changes that. */
-struct side *open_to_partner(const struct side_config *config);
-void connect_to_partner(struct side *side);
+/* A local side in RTS. It does not give up on its peer unless the test changes that. */
+struct side *open_to_stranger(const struct stranger *stranger, const struct side_config *config);
+void connect_to_stranger(const struct stranger *stranger, struct side *side);
+#define open_to_partner(config) open_to_stranger(&partner, config)
+#define connect_to_partner(side) connect_to_stranger(&partner, side)
 
 void send_bytes(const struct stranger *from, const void *bytes, size_t size);
 void send_packet(const struct stranger *from, const struct side *to, struct roce_packet packet);

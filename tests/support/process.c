@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -45,6 +46,41 @@ void kill_fabric_daemon(void)
 	expect_ok(kill(fabric_daemon(), SIGKILL));
 	expect_ok(flock(fd, LOCK_SH));
 	close(fd);
+}
+
+/* The text after @name in the process's status. */
+static const char *status_of(pid_t pid, const char *name)
+{
+	static char text[4096];
+	ssize_t len;
+	int fd;
+
+	snprintf(text, sizeof(text), "/proc/%d/status", pid);
+	fd = open(text, O_RDONLY | O_CLOEXEC);
+	len = read(fd, text, sizeof(text) - 1);
+	expect_ge(len, 1);
+	close(fd);
+	text[len] = '\0';
+	return (char *)expect_created(strstr(text, name)) + strlen(name);
+}
+
+long fabric_daemon_figure(const char *name)
+{
+	return strtol(status_of(fabric_daemon(), name), NULL, 10);
+}
+
+void stop_fabric_daemon(void)
+{
+	pid_t pid = fabric_daemon();
+
+	expect_ok(kill(pid, SIGSTOP));
+	for (uint64_t since = now_us(); *status_of(pid, "State:\t") != 'T';)
+		keep_waiting(since, "the daemon to stop");
+}
+
+void continue_fabric_daemon(void)
+{
+	expect_ok(kill(fabric_daemon(), SIGCONT));
 }
 
 int count_descriptors(pid_t pid)

@@ -8,8 +8,15 @@
 /* Fails the test if no daemon runs. */
 pid_t fabric_daemon(void);
 
+/* A number in its /proc/PID/status, such as "RssAnon:". */
+long fabric_daemon_figure(const char *name);
+
 /* Returns once it is gone. */
 void kill_fabric_daemon(void);
+
+/* The first returns once it has stopped. What it is sent meanwhile, it reads in one go. */
+void stop_fabric_daemon(void);
+void continue_fabric_daemon(void);
 
 /* Those of the caller include the one that the counting takes. */
 int count_descriptors(pid_t pid);

@@ -43,9 +43,9 @@ static void send_on(const struct cm_path *path, const struct cm_msg *msg)
 	uint8_t mad[MAD_SIZE], bytes[ROCE_MAX_PACKET];
 	const struct roce_packet packet = {
 		.opcode = ROCE_UD | ROCE_SEND_ONLY,
-		.dest_qpn = MAD_QPN,
-		.src_qpn = MAD_QPN,
-		.qkey = MAD_QKEY,
+		.dest_qpn = GSI_QPN,
+		.src_qpn = GSI_QPN,
+		.qkey = GSI_QKEY,
 		.payload = mad,
 		.length = MAD_SIZE,
 	};
@@ -81,7 +81,7 @@ static struct cm_msg hear(enum cm_kind kind, uint32_t receiver_id)
 		expect_true(readable_within(far_socket, PATIENCE_MS));
 		size = recv(far_socket, bytes, sizeof(bytes), 0);
 		expect_ok(roce_parse(bytes, size, &packet, &why));
-		expect_eq(packet.dest_qpn, MAD_QPN);
+		expect_eq(packet.dest_qpn, GSI_QPN);
 		heard_path = (struct cm_path){ .sgid = inward.sgid, .dgid = inward.dgid };
 		expect_str(mad_decode(packet.payload, packet.length, &heard_path, &msg) ?: "", "");
 		if (msg.kind == kind && msg.receiver_id == receiver_id)

@@ -238,7 +238,7 @@ void capture_cm_message(const struct cm_path *path, const struct cm_msg *msg)
 {
 	struct roce_route route = {
 		.flow_label = path->flow_label,
-		.source_port = source_port(MAD_QPN, MAD_QPN),
+		.source_port = source_port(GSI_QPN, GSI_QPN),
 		.traffic_class = path->traffic_class,
 		.hop_limit = path->hop_limit,
 	};
@@ -251,10 +251,10 @@ void capture_cm_message(const struct cm_path *path, const struct cm_msg *msg)
 	memcpy(route.dgid.raw, &path->dgid, sizeof(route.dgid.raw));
 	mad_encode(mad, path, msg, device_node->fabric->node_guid);
 	emit(&route, &(struct roce_packet){ .opcode = ROCE_UD | ROCE_SEND_ONLY,
-					    .dest_qpn = MAD_QPN,
+					    .dest_qpn = GSI_QPN,
 					    .psn = psn++,
-					    .qkey = MAD_QKEY,
-					    .src_qpn = MAD_QPN,
+					    .qkey = GSI_QKEY,
+					    .src_qpn = GSI_QPN,
 					    .payload = mad,
 					    .length = sizeof(mad) });
 }

@@ -143,13 +143,6 @@ step_the_long_way(struct step *step, struct shm_qp *qp, uint64_t state, struct r
 	return keep_waiting(step, qp, outcome);
 }
 
-/* Running such a queue would repeat old requests, up to 2^32 of them. */
-static bool is_overfull(struct shm_qp *qp)
-{
-	return load_relaxed(&qp->sq.posted) - load_relaxed(&qp->sq.done) >
-	       min_u64(load_relaxed(&qp->send_wq.size), UMBRA_MAX_WR);
-}
-
 static enum engine_result run_held(struct step *step, struct shm_qp *qp, struct route *route,
 				   unsigned int max_steps)
 {
@@ -167,10 +160,7 @@ static enum engine_result run_held(struct step *step, struct shm_qp *qp, struct 
 		if (route && load_relaxed(&qp->sq.wait) == SQ_WAIT_RECEIVE &&
 		    ++route->retries % RETRIES_PER_LOOK)
 			return ENGINE_WAITING;
-		if (unlikely(is_overfull(qp)))
-			outcome =
-				step_fail(step, IBV_WC_LOC_QP_OP_ERR, "its send queue is damaged");
-		else if (route && express_step(step, qp, route))
+		if (route && likely(!sq_is_overfull(qp)) && express_step(step, qp, route))
 			outcome = STEP_OK;
 		else
 			outcome = step_the_long_way(step, qp, state, route);

@@ -19,6 +19,7 @@ void qp_clear_queues(struct shm_qp *qp, uint32_t epoch)
 	qp->rq_posted = WQ_FIRST_POS;
 	qp->responder = responder_word(epoch, 0, WQ_FIRST_POS);
 	qp->established = 0;
+	qp->remote = false;
 	qp->fault_held_until = 0;
 	qp->fault_seen = WQ_FIRST_POS;
 }

@@ -86,7 +86,7 @@ struct shm_qp {
 	_Atomic uint8_t owns_srq; /* it is this QP's receive queue, and is flushed with it */
 	_Atomic uint32_t qkey;
 	_Atomic uint32_t xrcd;
-	_Atomic uint8_t remote; /* dgid was not this host's when it was set */
+	_Atomic uint8_t remote; /* dgid was not this host's when it was set; until a reset */
 	_Atomic uint8_t max_rd_atomic;
 	_Atomic uint8_t traffic_class;
 	_Atomic uint8_t hop_limit;
@@ -155,6 +155,11 @@ static inline uint64_t responder_word(uint32_t epoch, uint32_t psn, uint32_t nex
 	return (uint64_t)epoch << 56 | (uint64_t)(psn & PSN_MASK) << 32 | next;
 }
 
+static inline uint8_t responder_epoch(uint64_t word)
+{
+	return word >> 56;
+}
+
 static inline uint32_t responder_psn(uint64_t word)
 {
 	return (word >> 32) & PSN_MASK;
@@ -170,7 +175,8 @@ static inline void qp_advance_responder(struct shm_qp *qp, uint64_t word, uint32
 					uint32_t receives)
 {
 	atomic_compare_exchange_strong(&qp->responder, &word,
-				       responder_word(word >> 56, responder_psn(word) + packets,
+				       responder_word(responder_epoch(word),
+						      responder_psn(word) + packets,
 						      responder_next(word) + receives));
 }
 
@@ -187,6 +193,13 @@ static inline bool qp_peer_has_receive(struct shm_qp *qp, struct shm_qp *peer, u
 	store_relaxed(&qp->sq.peer_posted, posted);
 	store_relaxed(&qp->sq.peer_state, peer_state);
 	return posted != pos;
+}
+
+/* Running such a queue would repeat old requests, up to 2^32 of them. */
+static inline bool sq_is_overfull(struct shm_qp *qp)
+{
+	return load_relaxed(&qp->sq.posted) - load_relaxed(&qp->sq.done) >
+	       min_u64(load_relaxed(&qp->send_wq.size), UMBRA_MAX_WR);
 }
 
 static inline uint32_t mtu_bytes(uint32_t mtu)

@@ -46,8 +46,9 @@ static enum outcome take_from_srq(struct responder *r)
 
 void receive_settle(struct responder *r, enum outcome outcome)
 {
-	if (outcome == STEP_OK ||
-	    (r->msg->offset && (outcome == STEP_AGAIN || outcome == STEP_NO_RESOURCE))) {
+	bool comes_again = outcome == STEP_AGAIN || outcome == STEP_NO_RESOURCE || r->msg->lenient;
+
+	if (outcome == STEP_OK || (r->msg->offset && comes_again)) {
 		r->msg->from->sq.held = (uint64_t)r->srq.id << 32 | r->pos;
 		return;
 	}

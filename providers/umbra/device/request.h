@@ -24,7 +24,7 @@ struct request_msg {
 	/* What only packets can say. */
 	bool unfinished; /* a send goes on beyond `length` */
 	bool accepted; /* a read that has had its PSNs, and now fetches a part */
-	bool duplicate; /* the same a second time, when its requester may not need it */
+	bool lenient; /* a refusal only drops it, and leaves the QP as it is */
 	const char *flaw; /* why its packets are not a valid request, or NULL */
 
 	struct sgl local; /* the requester's buffers: the data, or where it goes */

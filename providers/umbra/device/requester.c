@@ -34,6 +34,8 @@ static enum outcome load_request(struct step *step, struct request_msg *msg, uin
 	struct wq_view sq;
 
 	sgl_init(&msg->local);
+	if (unlikely(sq_is_overfull(qp)))
+		return step_fail(step, IBV_WC_LOC_QP_OP_ERR, "its send queue is damaged");
 	if (unlikely(!wq_open(step->node, &qp->send_wq, sizeof(*wqe), &sq)))
 		return step_wait(step, STEP_NO_RESOURCE, "the send queue cannot be mapped");
 	wqe = wq_at(&sq, pos);
@@ -83,7 +85,7 @@ enum outcome requester_load(struct step *step, struct shm_qp *qp, uint64_t state
 	msg->from_qpn = shm_id_of(state);
 	msg->sl = 0;
 	msg->list = NULL;
-	msg->unfinished = msg->accepted = msg->duplicate = false;
+	msg->unfinished = msg->accepted = msg->lenient = false;
 	msg->flaw = NULL;
 	return load_request(step, msg, pos);
 }

@@ -39,7 +39,7 @@ static enum outcome wait_for_room(struct responder *r)
 enum outcome responder_refuse(struct responder *r, enum nak nak)
 {
 	bool reliable = qp_type_is_reliable(r->qp->type);
-	bool harms_qp = (reliable || nak >= NAK_RECV_LENGTH) && !r->msg->duplicate;
+	bool harms_qp = (reliable || nak >= NAK_RECV_LENGTH) && !r->msg->lenient;
 	struct step *step = r->step;
 	char cause[WHY_LEN];
 

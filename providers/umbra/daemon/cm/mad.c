@@ -4,7 +4,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "device/profile.h"
+#include "daemon/roce/packet.h"
 #include "device/util.h"
 
 #define HEADER_SIZE 24
@@ -13,7 +13,6 @@
 #define CLASS_VERSION 2
 #define METHOD_SEND 3
 
-#define PKEY_MEMBERSHIP 0x8000
 #define PERMISSIVE_LID 0xffff
 #define REQ_SENDER_GID (HEADER_SIZE + 56)
 #define REQ_RECEIVER_GID (HEADER_SIZE + 72)
@@ -290,12 +289,12 @@ static const char *read_header(const uint8_t *mad, struct values *values)
 
 static const char *check_qpn(uint32_t qpn)
 {
-	return qpn <= MAD_QPN || qpn == MULTICAST_QPN ? "its QP number is reserved" : NULL;
+	return qpn <= GSI_QPN || qpn == MULTICAST_QPN ? "its QP number is reserved" : NULL;
 }
 
 static const char *check_pkey(uint16_t pkey)
 {
-	return (pkey | PKEY_MEMBERSHIP) != UMBRA_PKEY ? "its partition is not the default" : NULL;
+	return pkey_is_default(pkey) ? NULL : "its partition is not the default";
 }
 
 static const char *finish_req(const uint8_t *mad, struct values *values)

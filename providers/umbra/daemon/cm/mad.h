@@ -8,8 +8,6 @@
 #include "daemon/cm/transport.h"
 
 #define MAD_SIZE 256
-#define MAD_QPN 1
-#define MAD_QKEY 0x80010000
 
 /* What a REQ asks of the other end, as Linux's does: to wait 4.3 s, and to repeat 15 times. */
 #define MAD_RESPONSE_TIMEOUT 20

@@ -110,7 +110,6 @@ static void remote_send(const struct cm_path *path, const struct cm_msg *msg)
 	const struct roce_route route = {
 		.sgid = to_gid(&path->sgid),
 		.dgid = to_gid(&path->dgid),
-		.flow_label = path->flow_label,
 		.traffic_class = path->traffic_class,
 		.hop_limit = path->hop_limit,
 	};

@@ -9,6 +9,7 @@
 #include "daemon/roce/receiver.h"
 #include "daemon/roce/sender.h"
 #include "daemon/roce/unreliable.h"
+#include "device/engine.h"
 #include "device/nap.h"
 
 #define FLOWS_PER_TURN 16
@@ -68,6 +69,16 @@ bool flow_hold(struct flow *flow, struct step *step)
 	return false;
 }
 
+bool flow_begin_turn(struct flow *flow, struct step *step)
+{
+	/* Whoever holds the queue instead rings again. */
+	flow->qp->sq.rung = 0;
+	if (!flow_hold(flow, step))
+		return false;
+	flow->qp->sq.rung = 1;
+	return true;
+}
+
 void flow_release(struct flow *flow, struct step *step)
 {
 	uint32_t self = device_node->id;
@@ -109,7 +120,7 @@ static void stop(struct flow *flow)
 {
 	dequeue(flow);
 	loop_timer_cancel(&flow->timer);
-	receiver_abandon(flow);
+	receiver_stop(flow);
 }
 
 static void end(struct qp *qp)
@@ -119,11 +130,20 @@ static void end(struct qp *qp)
 	qp->flow = NULL;
 }
 
+/* Whether the QP has had no connection since this one. Its state word is gone. */
+static bool was_last(const struct flow *flow)
+{
+	uint8_t resets = responder_epoch(flow->qp->responder) - qp_epoch(flow->state);
+
+	return !resets || (resets == 1 && !flow->qp->remote);
+}
+
 void flow_destroy(struct qp *qp)
 {
 	if (!qp->flow)
 		return;
-	receiver_bequeath(qp->flow);
+	if (was_last(qp->flow))
+		receiver_bequeath(qp->flow);
 	end(qp);
 }
 
@@ -161,15 +181,19 @@ static struct flow *flow_of(struct qp *qp)
 	uint64_t state = shm->state;
 	struct flow *flow;
 
-	if (qp->flow && !is_current(qp->flow, state))
-		end(qp);
+	/* The flow is kept, since destroying a QP begins with a reset. */
 	if (qp_state(state) < IBV_QPS_RTR || qp_state(state) > IBV_QPS_SQE) {
 		if (qp->flow)
 			stop(qp->flow);
 		return NULL;
 	}
-	if (!qp->flow && (shm->remote || shm->type == IBV_QPT_UD))
+	if (qp->flow && !is_current(qp->flow, state))
+		end(qp);
+	if (!qp->flow && (shm->remote || shm->type == IBV_QPT_UD)) {
 		qp->flow = start(qp);
+		if (!qp->flow && engine_has_work(shm))
+			qp_watch(qp);
+	}
 	flow = qp->flow;
 	if (flow) {
 		flow->state = state;
@@ -187,7 +211,8 @@ void flow_doorbell(struct qp *qp)
 
 	/* Before the state is read: see hand_over() in the engine. */
 	shm->sq.rung = 0;
-	flow = flow_of(qp);
+	/* A flow can ring in its own turn, and must not be ended then. */
+	flow = qp->flow ? qp->flow : flow_of(qp);
 	if (flow)
 		flow_queue(flow);
 }

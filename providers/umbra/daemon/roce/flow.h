@@ -154,6 +154,10 @@ static inline void step_end(struct step *step)
 
 /* Begins a step that holds the send queue, unless another has it or the QP's state has changed. */
 bool flow_hold(struct flow *flow, struct step *step);
+
+/* The same, for sending. Posters ring no doorbell until the caller clears the queue's `rung`. */
+bool flow_begin_turn(struct flow *flow, struct step *step);
+
 void flow_release(struct flow *flow, struct step *step);
 
 /* For 24-bit PSNs: how far @a is ahead of @b. */

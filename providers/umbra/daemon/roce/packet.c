@@ -11,7 +11,6 @@
 #define BTH_PAD_SHIFT 4
 #define BTH_VERSION_MASK 0x0f
 #define BTH_ACK_REQUEST 0x80000000u
-#define PKEY_FULL_MEMBER 0x8000
 
 #define ONLY (ROCE_FIRST | ROCE_LAST)
 #define DATA (ROCE_REQUEST | ROCE_PAYLOAD)
@@ -292,7 +291,7 @@ int roce_parse(const uint8_t *from, size_t size, struct roce_packet *packet, con
 		return malformed(why, "its opcode is unknown");
 	if (from[1] & BTH_VERSION_MASK)
 		return malformed(why, "its transport version is not 0");
-	if (((get32(&at) | PKEY_FULL_MEMBER) & 0xffff) != UMBRA_PKEY)
+	if (!pkey_is_default(get32(&at)))
 		return malformed(why, "its P_Key is not the default one");
 
 	pad = from[1] >> BTH_PAD_SHIFT & 3;

@@ -12,6 +12,16 @@
 
 #define ROCE_UDP_PORT 4791
 
+/* Where management datagrams go. */
+#define GSI_QPN 1
+#define GSI_QKEY 0x80010000u
+
+/* The port is a full member of the default partition, so a limited one may talk to it too. */
+static inline bool pkey_is_default(uint16_t pkey)
+{
+	return (pkey | 0x8000) == UMBRA_PKEY;
+}
+
 #define ROCE_BTH_BYTES 12
 #define ROCE_ICRC_BYTES 4
 #define ROCE_MAX_HEADERS 44 /* of an XRC atomic */

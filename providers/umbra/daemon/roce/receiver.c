@@ -53,6 +53,13 @@ static void answer(struct flow *flow, uint8_t syndrome)
 	flow_queue(flow);
 }
 
+static void ask_again(struct flow *flow, uint8_t syndrome)
+{
+	flow->receiver.in_gap = true;
+	flow->receiver.gap = 0;
+	answer(flow, syndrome);
+}
+
 /* Returns what is wrong with the train as the next part of @msg, or NULL. */
 static const char *find_flaw(const struct flow *flow, const struct train *train,
 			     const struct request_msg *msg)
@@ -155,15 +162,17 @@ static void take_in_order(struct flow *flow, const struct train *train)
 		train_drop(train, WIRE_STRAY, "too many reads and atomics are under way");
 		return;
 	}
+	/* A QP in error could not finish the replies that earlier requests are owed. */
+	msg.lenient = receiver->num_replies;
 	outcome = receiver_execute(&step, &msg);
 	if (outcome == STEP_OK) {
 		note_executed(flow, train, &msg);
 	} else if (outcome == STEP_FAILED) {
 		receiver_refuse(flow, train->psn, step.status);
 	} else if (outcome == STEP_NO_RECEIVE) {
-		receiver->in_gap = true;
-		receiver->gap = 0;
-		answer(flow, ROCE_RNR_NAK | flow->qp->min_rnr_timer % 32);
+		ask_again(flow, ROCE_RNR_NAK | flow->qp->min_rnr_timer % 32);
+	} else if (outcome == STEP_DROPPED) {
+		ask_again(flow, ROCE_NAK | ROCE_NAK_SEQUENCE);
 	} else {
 		train_drop(train, WIRE_STRAY, step.why);
 	}

@@ -7,8 +7,8 @@
 
 void receiver_init(struct flow *flow);
 
-/* Forgets the message that is under way, and gives back its receive. */
-void receiver_abandon(struct flow *flow);
+/* The QP takes no more requests. What it has executed is still acknowledged. */
+void receiver_stop(struct flow *flow);
 
 /* Takes a request from the connected peer. */
 void receiver_take(struct flow *flow, struct train *train);
@@ -25,6 +25,9 @@ void receiver_bequeath(const struct flow *flow);
 void receiver_answer_for_the_dead(const struct train *train);
 
 /* The rest is shared by receiver.c and replies.c. */
+
+/* Forgets the message that is under way, and gives back its receive. */
+void receiver_abandon(struct flow *flow);
 
 /* Has the responder half execute @msg. */
 enum outcome receiver_execute(struct step *step, struct request_msg *msg);

@@ -65,7 +65,7 @@ static uint32_t send_data(struct flow *flow, struct reply *reply)
 
 	segment_join(&msg, &flow->receiver.peer, &reply->request, &reply->request);
 	msg.accepted = true;
-	msg.duplicate = reply->duplicate;
+	msg.lenient = reply->duplicate; /* its requester may no longer need it */
 	msg.offset = reply->offset;
 	msg.part = min_u64(msg.length - msg.offset, sizeof(bytes));
 	sgl_of_part(&msg.local, bytes, msg.offset, msg.part);
@@ -182,6 +182,13 @@ bool receiver_answer(struct flow *flow)
 		receiver->answer_due = false;
 	}
 	return receiver->num_replies;
+}
+
+void receiver_stop(struct flow *flow)
+{
+	if (!flow->receiver.num_replies)
+		receiver_answer(flow);
+	receiver_abandon(flow);
 }
 
 void receiver_bequeath(const struct flow *flow)

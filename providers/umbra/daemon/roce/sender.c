@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include "daemon/roce/sender.h"
-#include "daemon/counters.h"
 
 #include <errno.h>
 #include <inttypes.h>
 
+#include "daemon/counters.h"
 #include "daemon/faults.h"
 #include "daemon/roce/segment.h"
 #include "device/engine.h"
@@ -410,8 +410,6 @@ static bool run_held(struct step *step, struct flow *flow)
 
 	if (is_idle(sender))
 		start_afresh(flow);
-	/* Posters need not ring while this is under way, or while an answer will bring it back. */
-	flow->qp->sq.rung = 1;
 	outcome = sender_retire(step, flow);
 	if (!outcome)
 		outcome = check_time(step, flow);
@@ -425,6 +423,7 @@ static bool run_held(struct step *step, struct flow *flow)
 	keep_time(flow);
 	if (qp_state(flow->state) == IBV_QPS_SQD && is_idle(sender))
 		engine_drained(step->node, flow->qp, flow->state);
+	/* Posters need not ring while another turn or an answer will bring this back. */
 	if (outcome == STEP_AGAIN || outcome == STEP_BLOCKED)
 		return outcome == STEP_AGAIN;
 	if (outcome)
@@ -438,7 +437,7 @@ bool sender_run(struct flow *flow)
 	struct step step;
 	bool more;
 
-	if (qp_state(flow->state) == IBV_QPS_RTR || !flow_hold(flow, &step))
+	if (qp_state(flow->state) == IBV_QPS_RTR || !flow_begin_turn(flow, &step))
 		return false;
 	more = run_held(&step, flow);
 	flow_release(flow, &step);

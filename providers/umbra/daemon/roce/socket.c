@@ -131,10 +131,18 @@ static void transmit_singly(void)
 	}
 }
 
+static void flush_late(struct loop_timer *timer)
+{
+	wire_flush();
+}
+
+static struct loop_timer flush_timer = { .expired = flush_late };
+
 void wire_flush(void)
 {
 	int err;
 
+	loop_timer_cancel(&flush_timer);
 	if (!batch.count)
 		return;
 	err = transmit(batch.bytes, batch.used);
@@ -149,11 +157,6 @@ void wire_flush(void)
 	batch.used = 0;
 }
 
-static void flush_late(struct loop_timer *timer)
-{
-	wire_flush();
-}
-
 static bool joins_batch(const struct wire_socket *sock, const struct roce_route *route, size_t size)
 {
 	return batch.count && batch.count < BATCH_PACKETS && sock == batch.sock && sock->segments &&
@@ -166,7 +169,6 @@ static bool joins_batch(const struct wire_socket *sock, const struct roce_route 
 void wire_send(struct wire_socket *sock, const struct roce_route *route, uint32_t qpn,
 	       const struct roce_packet *packet)
 {
-	static struct loop_timer soon = { .expired = flush_late };
 	size_t size = roce_packet_size(packet);
 	uint8_t *bytes;
 
@@ -176,8 +178,7 @@ void wire_send(struct wire_socket *sock, const struct roce_route *route, uint32_
 		batch.route = *route;
 		batch.route.source_port = ROCE_UDP_PORT;
 		batch.segment = size;
-		if (!soon.pending)
-			loop_timer_set(&soon, 0);
+		loop_timer_set(&flush_timer, 0);
 	}
 	bytes = batch.bytes + batch.used;
 	counters_add(COUNTER_XMIT_PACKETS, 1);

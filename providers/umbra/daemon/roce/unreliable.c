@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "daemon/roce/unreliable.h"
-#include "daemon/counters.h"
 
+#include "daemon/counters.h"
 #include "daemon/queues.h"
 #include "daemon/roce/segment.h"
 #include "daemon/roce/sender.h"
@@ -119,11 +119,8 @@ bool unreliable_run(struct flow *flow)
 	enum outcome outcome;
 	struct step step;
 
-	/* Whoever holds the queue instead rings again. */
-	flow->qp->sq.rung = 0;
-	if (!flow_hold(flow, &step))
+	if (!flow_begin_turn(flow, &step))
 		return false;
-	flow->qp->sq.rung = 1;
 	outcome = run_held(&step, flow);
 	flow->qp->sq.rung = outcome == STEP_AGAIN;
 	flow_release(flow, &step);

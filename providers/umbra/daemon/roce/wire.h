@@ -5,9 +5,6 @@
 
 #include "daemon/roce/route.h"
 
-#define GSI_QPN 1
-#define GSI_QKEY 0x80010000u
-
 struct json_object;
 struct request;
 
