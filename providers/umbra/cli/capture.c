@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,6 +15,7 @@
 #include "cli/ask.h"
 #include "cli/cli.h"
 #include "cli/run.h"
+#include "cli/supervise.h"
 #include "device/tool.h"
 #include "device/util.h"
 
@@ -33,15 +35,13 @@ static int take_path(const char *argument)
 }
 
 /* A signal to the whole job ends the command, and the writer then ends with the stream. */
-static _Noreturn void become_writer(int stream)
+static _Noreturn void become_writer(int stream, pid_t parent)
 {
-	static const int ignored[] = {
-		SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP
-	};
-
-	for (size_t i = 0; i < ARRAY_SIZE(ignored); i++)
-		signal(ignored[i], SIG_IGN);
-	signal(SIGPIPE, SIG_IGN);
+	/* Until the file is open, which a FIFO can put off for ever. */
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	if (getppid() != parent)
+		_exit(EXIT_FAILURE);
+	outlive_command();
 	signal(SIGXFSZ, SIG_IGN);
 	if (dup2(stream, STDIN_FILENO) < 0 || fcntl(STDIN_FILENO, F_SETFD, 0))
 		_exit(cli_fail(EXIT_FAILURE, "cannot capture: %s", strerror(errno)));
@@ -67,6 +67,7 @@ static int start_capture(void)
 	struct umbra_call call = { .op = UMBRA_TOOL_CAPTURE,
 				   .in_fds = fds,
 				   .num_in_fds = CAPTURE_FDS };
+	pid_t self = getpid();
 	bool started;
 	char ready;
 
@@ -74,7 +75,7 @@ static int start_capture(void)
 	    pipe2(pipe_ends, O_CLOEXEC) || (writer = fork()) < 0)
 		return cli_fail(EXIT_NO_FABRIC, "cannot capture: %s", strerror(errno));
 	if (!writer)
-		become_writer(stream[0]);
+		become_writer(stream[0], self);
 	close(stream[0]);
 	fds[CAPTURE_FD_STREAM] = stream[1];
 	fds[CAPTURE_FD_LEASH] = pipe_ends[0];

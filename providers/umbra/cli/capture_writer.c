@@ -10,6 +10,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "cli/text.h"
@@ -118,6 +119,7 @@ int main(int argc, char **argv)
 	}
 	path = argv[1];
 	open_file();
+	prctl(PR_SET_PDEATHSIG, 0);
 	if (write(STDIN_FILENO, "", 1) != 1)
 		return EXIT_FAILURE;
 	missed = copy_frames();

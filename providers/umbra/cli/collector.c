@@ -13,6 +13,7 @@
 
 #include "cli/cli.h"
 #include "cli/stack.h"
+#include "cli/supervise.h"
 #include "device/fabric.h"
 #include "device/util.h"
 
@@ -51,13 +52,11 @@ static unsigned int take_report(int listener)
 
 static _Noreturn void collect(int listener, int parent)
 {
-	static const int ignored[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE };
 	struct pollfd fds[] = { { listener, .events = POLLIN }, { parent, .events = POLLIN } };
 	unsigned int count = 0;
 
-	/* A command that these end may have findings on its way out. */
-	for (size_t i = 0; i < ARRAY_SIZE(ignored); i++)
-		signal(ignored[i], SIG_IGN);
+	/* A command that a signal ends may have findings on its way out. */
+	outlive_command();
 	while (TEMP_FAILURE_RETRY(poll(fds, ARRAY_SIZE(fds), -1)) > 0 && fds[0].revents)
 		count += take_report(listener);
 	unlink(path);

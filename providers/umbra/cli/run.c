@@ -66,6 +66,10 @@ static int run(int argc, char **argv)
 		return status;
 	if (optind == argc)
 		return cli_misuse("no command given");
+	/* First, or `--capture ./program argument` would overwrite the program. */
+	status = check_command(argv[optind]);
+	if (status)
+		return status;
 	if (!enter_fabric(getpid()))
 		return EXIT_NO_FABRIC;
 

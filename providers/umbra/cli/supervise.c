@@ -19,17 +19,43 @@
 #define EXIT_NOT_FOUND 127
 #define EXIT_SIGNALLED 128
 
+static const int passed_on[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGUSR1, SIGUSR2 };
+
+static int cannot_execute(const char *name)
+{
+	return cli_fail(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE, "%s: %s", name,
+			strerror(errno));
+}
+
+int check_command(const char *name)
+{
+	if (strchr(name, '/'))
+		return eaccess(name, X_OK) ? cannot_execute(name) : 0;
+	return *name && program_exists(name) ?
+		       0 :
+		       cli_fail(EXIT_NOT_FOUND, "%s: command not found", name);
+}
+
 int exec_command(char **command)
 {
-	int err;
-
 	execvp(*command, command);
-	err = errno;
-	/* A directory in PATH that cannot be searched gives EACCES, whatever the name. */
-	if (!strchr(*command, '/') && !program_exists(*command))
-		return cli_fail(EXIT_NOT_FOUND, "%s: command not found", *command);
-	return cli_fail(err == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE, "%s: %s", *command,
-			strerror(err));
+	return cannot_execute(*command);
+}
+
+void outlive_command(void)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(passed_on); i++)
+		signal(passed_on[i], SIG_IGN);
+	signal(SIGTSTP, SIG_IGN);
+	signal(SIGPIPE, SIG_IGN);
+}
+
+/* A terminal signals the whole process group, but for a hang-up, which the session's leader gets. */
+static bool reached_group(const siginfo_t *info)
+{
+	return info->si_code == SI_KERNEL &&
+	       (info->si_signo == SIGINT || info->si_signo == SIGQUIT ||
+		(info->si_signo == SIGHUP && getsid(0) != getpid()));
 }
 
 static int await(pid_t child, const sigset_t *signals)
@@ -38,9 +64,8 @@ static int await(pid_t child, const sigset_t *signals)
 	int status = 0;
 
 	while (!waitpid(child, &status, WNOHANG)) {
-		/* What the terminal sends reaches the whole process group, the child included. */
 		if (sigwaitinfo(signals, &info) > 0 && info.si_signo != SIGCHLD &&
-		    info.si_code != SI_KERNEL && info.si_pid != child)
+		    !reached_group(&info) && info.si_pid != child)
 			kill(child, info.si_signo);
 	}
 	return status;
@@ -48,8 +73,6 @@ static int await(pid_t child, const sigset_t *signals)
 
 int supervise(char **command, int *fatal_signal)
 {
-	static const int awaited[] = { SIGCHLD, SIGHUP,	 SIGINT,  SIGQUIT,
-				       SIGTERM, SIGALRM, SIGUSR1, SIGUSR2 };
 	pid_t parent = getpid(), child;
 	sigset_t signals, saved;
 	sighandler_t inherited;
@@ -57,8 +80,9 @@ int supervise(char **command, int *fatal_signal)
 
 	*fatal_signal = 0;
 	sigemptyset(&signals);
-	for (size_t i = 0; i < ARRAY_SIZE(awaited); i++)
-		sigaddset(&signals, awaited[i]);
+	sigaddset(&signals, SIGCHLD);
+	for (size_t i = 0; i < ARRAY_SIZE(passed_on); i++)
+		sigaddset(&signals, passed_on[i]);
 	sigprocmask(SIG_BLOCK, &signals, &saved);
 	/* While SIGCHLD is ignored, a child leaves no status. */
 	inherited = signal(SIGCHLD, SIG_DFL);

@@ -14,4 +14,10 @@ int supervise(char **command, int *fatal_signal);
 /* Ends this process by @fatal_signal, without a core dump. */
 void die_like_child(int fatal_signal);
 
+/* Returns 0, or having said why the command cannot run, the status to exit with. */
+int check_command(const char *name);
+
+/* For a process that serves the command: a signal to the whole job leaves it running. */
+void outlive_command(void);
+
 #endif
