@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "device/check.h"
+#include "support/process.h"
 #include "support/work.h"
 
 #define ALL_CHECKS ((1u << CHECKS) - 1)
@@ -241,6 +242,86 @@ static void a_receive_that_is_flushed_dropped_or_refused_keeps_its_bytes(void **
 	expect_no_finding();
 }
 
+static void extended_send_step(struct side *side, void *arg)
+{
+	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(side->qp);
+
+	ibv_wr_start(qp);
+	ibv_wr_abort(qp);
+	ibv_wr_start(qp);
+	qp->wr_id = 6;
+	qp->wr_flags = IBV_SEND_SIGNALED;
+	ibv_wr_send(qp);
+	ibv_wr_set_sge(qp, side->lkey, side->iova, 8);
+	expect_ok(ibv_wr_complete(qp));
+}
+
+/* A queue with a request that waits for a receive is not held, and its next post runs both. */
+static void a_send_that_is_not_held_back_takes_no_filler_along(void **state)
+{
+	struct side_config config = default_config;
+
+	config.send_ops = IBV_QP_EX_WITH_SEND;
+	for (int extended = 0; extended < 2; extended++) {
+		open_pair(&config, 1, 0);
+		fill(a, 0, 8, 1);
+		post_recv(a, .length = 8);
+		post_send(a, .opcode = IBV_WR_SEND);
+		stop_fabric_daemon();
+		post_recv(b, .offset = FAR);
+		post_recv(b, .length = 8);
+		usleep(2000);
+		if (extended)
+			side_call(a, extended_send_step, NULL, 0);
+		else
+			post_send(a, .opcode = IBV_WR_SEND, .length = 8);
+		continue_fabric_daemon();
+		expect_received(b, .opcode = IBV_WC_RECV);
+		expect_received(b, .opcode = IBV_WC_RECV, .byte_len = 8);
+		expect_bytes(b, 0, 8, 1);
+		expect_no_finding();
+	}
+}
+
+static void a_peer_may_write_its_answer_over_the_question(void **state)
+{
+	open_pair(NULL, 1, SHORT_DELAY);
+	post_recv(b, .offset = FAR, .length = 8);
+	post_send(a, .opcode = IBV_WR_SEND, .length = 8);
+	expect_received(b, .opcode = IBV_WC_RECV, .byte_len = 8);
+	fill(b, 0, 8, 1);
+	post_send(b, .opcode = IBV_WR_RDMA_WRITE, .length = 8);
+	expect_sent(b, .opcode = IBV_WC_RDMA_WRITE, .byte_len = 8);
+	expect_sent(a, .opcode = IBV_WC_SEND, .byte_len = 8);
+	expect_no_finding();
+}
+
+static void drain_step(struct side *side, void *arg)
+{
+	struct ibv_wc wc;
+
+	while (ibv_poll_cq(side->recv_cq, 1, &wc))
+		++*(int *)arg;
+}
+
+static void no_completion_is_held_back_after_a_qps_last(void **state)
+{
+	struct side_config config = default_config;
+	int count = 0;
+
+	config.srq = true;
+	open_pair(&config, 1, LONG_DELAY);
+	for (int i = 0; i < 8; i++) {
+		post_recv(b, .length = 8);
+		send_to_b(8);
+	}
+	side_move(b, IBV_QPS_ERR);
+	expect_async_event(b, IBV_EVENT_QP_LAST_WQE_REACHED);
+	side_call(b, drain_step, &count, sizeof(count));
+	expect_eq(count, 8);
+	expect_no_finding();
+}
+
 static void one_buffer_may_hold_a_question_and_then_its_answer(void **state)
 {
 	for (int flags = 0; flags <= IBV_SEND_INLINE; flags += IBV_SEND_INLINE) {
@@ -314,16 +395,7 @@ static void a_change_to_the_last_byte_of_an_unsignalled_write_is_reported_once(v
 
 static void extended_step(struct side *side, void *arg)
 {
-	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(side->qp);
-
-	ibv_wr_start(qp);
-	ibv_wr_abort(qp);
-	ibv_wr_start(qp);
-	qp->wr_id = 6;
-	qp->wr_flags = IBV_SEND_SIGNALED;
-	ibv_wr_send(qp);
-	ibv_wr_set_sge(qp, side->lkey, side->iova, 8);
-	expect_ok(ibv_wr_complete(qp));
+	extended_send_step(side, arg);
 	side->buf[3]++;
 }
 
@@ -398,12 +470,21 @@ static void unmap_step(struct side *side, void *arg)
 			 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == side->buf);
 }
 
-static void unmapping_under_a_receive_is_reported_before_any_message(void **state)
+static void unmapping_under_a_receive_is_reported_at_once_unless_the_qp_is_down(void **state)
 {
-	open_pair(NULL, 1, SHORT_DELAY);
-	post_recv(b, .length = 8);
-	side_call(b, unmap_step, NULL, 0);
-	expect_finding("memory: .*receive .*unmapped");
+	struct side_config config = default_config;
+
+	for (int srq = 0; srq < 2; srq++) {
+		config.srq = srq;
+		open_pair(&config, 1, SHORT_DELAY);
+		post_recv(a, .length = 8);
+		post_recv(b, .length = 8);
+		side_move(a, IBV_QPS_RESET);
+		side_call(a, unmap_step, NULL, 0);
+		side_call(b, unmap_step, NULL, 0);
+		expect_finding("memory: .*receive .*unmapped");
+		close_sides();
+	}
 }
 
 static void shutting_down_behind_an_unsignalled_request_is_reported(void **state)
@@ -485,6 +566,9 @@ int main(int argc, char **argv)
 		TEST(completions_that_exist_are_held_back_too),
 		TEST(a_receive_shows_filler_until_polled_and_then_its_old_tail),
 		TEST(a_receive_that_is_flushed_dropped_or_refused_keeps_its_bytes),
+		TEST(a_send_that_is_not_held_back_takes_no_filler_along),
+		TEST(a_peer_may_write_its_answer_over_the_question),
+		TEST(no_completion_is_held_back_after_a_qps_last),
 		TEST(one_buffer_may_hold_a_question_and_then_its_answer),
 		TEST(a_receive_spoils_no_send_that_waits_in_its_buffer),
 		TEST(an_answer_frees_the_buffer_of_its_question),
@@ -495,7 +579,7 @@ int main(int argc, char **argv)
 		TEST(writing_to_a_posted_receive_is_reported),
 		TEST(never_polling_a_message_is_reported),
 		TEST(deregistering_under_a_receive_is_reported_unless_the_qp_is_down),
-		TEST(unmapping_under_a_receive_is_reported_before_any_message),
+		TEST(unmapping_under_a_receive_is_reported_at_once_unless_the_qp_is_down),
 		TEST(shutting_down_behind_an_unsignalled_request_is_reported),
 		TEST(a_held_request_is_flushed_by_a_move_to_err),
 		TEST(an_srq_counts_toward_the_size_of_its_cq),

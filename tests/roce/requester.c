@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* What Umbra sends to another host, and what it makes of the answers. */
+#include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
+#include "device/check.h"
 #include "roce/stranger.h"
 #include "support/process.h"
 
@@ -273,6 +276,29 @@ static void local_and_remote_peers_share_a_cq_and_an_srq(void **state)
 	side_destroy_qp(&remote_end);
 }
 
+static void the_checker_holds_back_no_answer(void **state)
+{
+	struct side *side;
+	char settings[80];
+
+	snprintf(settings, sizeof(settings), CHECK_FORMAT, UINT64_C(0), UINT64_C(1),
+		 (uint64_t)CHECK_MAX_DELAY_US, "");
+	expect_ok(setenv(CHECK_VARIABLE, settings, 1));
+	side = side_spawn(NULL);
+	unsetenv(CHECK_VARIABLE);
+	side->attr.timeout = 0;
+	connect_to_partner(side);
+
+	post_send(side, .opcode = IBV_WR_SEND, .length = 8);
+	for (int polls = 0; polls < 4; polls++)
+		expect_no_wc(side);
+	hear_psn(PSN(0));
+	post_send(side, .opcode = IBV_WR_SEND, .length = 8);
+	tell(side, ACK(0));
+	hear_psn(PSN(1));
+	expect_sent(side, .opcode = IBV_WC_SEND);
+}
+
 static void a_connection_at_rest_lets_the_daemon_sleep(void **state)
 {
 	struct side *side = open_requester();
@@ -306,6 +332,7 @@ int main(int argc, char **argv)
 		WIRE_TEST(sqd_waits_for_the_requests_that_are_under_way),
 		WIRE_TEST(a_read_is_not_delivered_after_a_move_to_err),
 		WIRE_TEST(local_and_remote_peers_share_a_cq_and_an_srq),
+		WIRE_TEST(the_checker_holds_back_no_answer),
 		WIRE_TEST(a_connection_at_rest_lets_the_daemon_sleep),
 	};
 

@@ -70,6 +70,25 @@ void cq_add_feed_demand(struct check_cq *cq, struct feed *feed)
 		      POSTED(request), request_text(owner, request).text);
 }
 
+/* Whether a message may yet take one of its receives. */
+static bool is_live(struct feed *feed)
+{
+	struct tracked *each = feed->queue->owner;
+
+	if (each->kind == KIND_QP)
+		return qp_is_live((struct check_qp *)each);
+	/* An XRC target can be another process's. */
+	if (((struct check_srq *)each)->cq)
+		return true;
+	TAILQ_FOREACH(each, &all_tracked, link) {
+		struct check_qp *qp = (struct check_qp *)each;
+
+		if (each->kind == KIND_QP && qp->feed == feed && qp_is_live(qp))
+			return true;
+	}
+	return false;
+}
+
 /* Returns false if the poll is to find nothing. */
 static bool before_poll(struct ibv_cq *ibcq, int count)
 {
@@ -86,8 +105,7 @@ static bool before_poll(struct ibv_cq *ibcq, int count)
 		if (feed == first)
 			break;
 		first = first ? first : feed;
-		if (feed->queue->owner->kind == KIND_SRQ ||
-		    qp_is_live((struct check_qp *)feed->queue->owner))
+		if (is_live(feed))
 			receives_check_next(feed->queue, count);
 		TAILQ_REMOVE(&cq->feeds, feed, link);
 		TAILQ_INSERT_TAIL(&cq->feeds, feed, link);
@@ -164,12 +182,8 @@ static int next_poll(struct ibv_cq_ex *ex)
 
 static int req_notify_cq(struct ibv_cq *ibcq, int solicited_only)
 {
-	struct check_cq *cq;
-
 	check_lock();
-	cq = tracked_find(ibcq, KIND_CQ);
-	if (cq)
-		cq->was_armed = true;
+	hold_no_completions(tracked_find(ibcq, KIND_CQ));
 	check_unlock();
 	return real_ops.req_notify_cq(ibcq, solicited_only);
 }

@@ -57,6 +57,11 @@ static void note_async_event(struct ibv_context *context, struct ibv_async_event
 	tracked = subject_of(event);
 	if (tracked)
 		tracked->async_events++;
+	if (tracked && (event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED ||
+			event->event_type == IBV_EVENT_SQ_DRAINED)) {
+		hold_no_completions(((struct check_qp *)tracked)->send_cq);
+		hold_no_completions(((struct check_qp *)tracked)->recv_cq);
+	}
 	check_unlock();
 }
 

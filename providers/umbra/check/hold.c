@@ -38,13 +38,17 @@ static uint64_t draw_deadline(struct tracked *tracked)
 	return umbra_now() + (delay - tracked_random(tracked, delay / 2 + 1)) * UINT64_C(1000);
 }
 
-/* Every post draws the same numbers, so that the sequence is the same whoever has the queue. */
+/*
+ * Every post draws the same numbers, so that the sequence is the same whoever has the queue. A busy
+ * queue is not held, as the wire needs it to take the answers to what has left.
+ */
 void hold_begin(struct check_qp *qp)
 {
+	struct shm_sq *sq = &qp->qp->shm->sq;
 	uint32_t word = sq_hold_until(draw_deadline(&qp->tracked));
 	uint32_t none = 0;
 
-	if (atomic_compare_exchange_strong(&qp->qp->shm->sq.owner, &none, word))
+	if (sq->posted == sq->done && atomic_compare_exchange_strong(&sq->owner, &none, word))
 		hold_unlist(qp);
 }
 
@@ -84,10 +88,15 @@ void hold_continue(struct check_qp *qp, bool posted)
 	ask_daemon_to_watch(qp->qp);
 }
 
-/* An event promises a completion, and a poll after arming must miss none: that ends this. */
+void hold_no_completions(struct check_cq *cq)
+{
+	if (cq)
+		cq->never_blind = true;
+}
+
 void hold_completions(struct check_cq *cq)
 {
-	if (!cq || cq->was_armed || !check_settings.delay_us)
+	if (!cq || cq->never_blind || !check_settings.delay_us)
 		return;
 	cq->blind_polls = tracked_random(&cq->tracked, MAX_BLIND_POLLS + 1);
 	cq->blind_until = draw_deadline(&cq->tracked);
@@ -105,5 +114,5 @@ bool hold_poll(struct check_cq *cq)
 	if (!cq || !cq->blind_polls)
 		return false;
 	cq->blind_polls--;
-	return !cq->was_armed && umbra_now() < cq->blind_until;
+	return !cq->never_blind && umbra_now() < cq->blind_until;
 }

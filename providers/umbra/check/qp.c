@@ -40,8 +40,11 @@ static struct check_qp *lock_sends(struct ibv_qp *ibqp)
 {
 	struct check_qp *qp = check_find(ibqp, KIND_QP);
 
-	if (qp)
-		pthread_mutex_lock(&qp->post_lock);
+	if (!qp)
+		return NULL;
+	pthread_mutex_lock(&qp->post_lock);
+	qp->oldest = qp->qp->sq.shadow.tail;
+	qp->heard = qp->qp->shm->responder;
 	return qp;
 }
 
@@ -82,6 +85,30 @@ static void lend_inline(uint64_t addr, uint64_t length)
 	check_unlock();
 }
 
+/* A request that is not held back can run before it has its record. */
+static void lend_sges(struct ibv_context *context, uint32_t opcode, const struct ibv_sge *sges,
+		      size_t count)
+{
+	struct site site;
+
+	site_capture(&site);
+	check_lock();
+	for (size_t i = 0; i < count; i++)
+		request_lend_ahead(to_umbra_context(context)->node, opcode, &sges[i], &site);
+	check_unlock();
+}
+
+static void lend(struct ibv_qp *ibqp, const struct ibv_send_wr *wr)
+{
+	if ((uint32_t)wr->num_sge > UMBRA_MAX_SGE || opcode_info(wr->opcode)->class == OP_LOCAL)
+		return;
+	if (!(wr->send_flags & IBV_SEND_INLINE))
+		lend_sges(ibqp->context, wr->opcode, wr->sg_list, wr->num_sge);
+	else
+		for (int i = 0; i < wr->num_sge; i++)
+			lend_inline(wr->sg_list[i].addr, wr->sg_list[i].length);
+}
+
 static int post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
 	struct check_qp *qp = lock_sends(ibqp);
@@ -90,10 +117,7 @@ static int post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr, struct ibv_sen
 
 	/* A longer list is refused, and may be a loop. */
 	for (uint32_t count = 0; each && count < UMBRA_MAX_WR; each = each->next, count++)
-		if (each->send_flags & IBV_SEND_INLINE && each->num_sge <= UMBRA_MAX_SGE &&
-		    opcode_info(each->opcode)->class != OP_LOCAL)
-			for (int i = 0; i < each->num_sge; i++)
-				lend_inline(each->sg_list[i].addr, each->sg_list[i].length);
+		lend(ibqp, each);
 	before_post(qp, &site);
 	return after_post(qp, &site, real_ops.post_send(ibqp, wr, bad_wr));
 }
@@ -154,6 +178,20 @@ static void wr_set_inline_data_list(struct ibv_qp_ex *ex, size_t count,
 	real_ex.wr_set_inline_data_list(ex, count, bufs);
 }
 
+static void wr_set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_sge *sges)
+{
+	const struct send_batch *batch = &to_umbra_qp(&ex->qp_base)->batch;
+
+	real_ex.wr_set_sge_list(ex, count, sges);
+	if (!batch->err)
+		lend_sges(ex->qp_base.context, batch->shadow->opcode, sges, count);
+}
+
+static void wr_set_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t addr, uint32_t length)
+{
+	wr_set_sge_list(ex, 1, &(struct ibv_sge){ .addr = addr, .length = length, .lkey = lkey });
+}
+
 static int post_recv(struct ibv_qp *ibqp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct check_qp *qp = check_find(ibqp, KIND_QP);
@@ -183,6 +221,8 @@ static void extend(struct ibv_qp_ex *ex)
 	ex->wr_abort = wr_abort;
 	ex->wr_set_inline_data = wr_set_inline_data;
 	ex->wr_set_inline_data_list = wr_set_inline_data_list;
+	ex->wr_set_sge = wr_set_sge;
+	ex->wr_set_sge_list = wr_set_sge_list;
 }
 
 static struct ibv_qp *note(struct ibv_qp *ibqp)

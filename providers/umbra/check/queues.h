@@ -32,6 +32,7 @@ struct request {
 	uint32_t pos;
 	uint64_t checksum;
 	uint64_t clock; /* areas_clock, when it was posted */
+	uint64_t heard; /* its QP's responder word, at that time */
 
 	/* Of a receive. */
 	struct recv_queue *queue;
@@ -68,7 +69,7 @@ struct check_cq {
 	uint32_t users;
 	uint64_t demand; /* the completions that its queues in use can make */
 	uint32_t comp_events;
-	bool was_armed;
+	bool never_blind;
 	uint32_t blind_polls; /* that will find nothing... */
 	uint64_t blind_until; /* ...if they come before this time */
 };
@@ -92,6 +93,9 @@ struct check_qp {
 	uint32_t num_signaled;
 	bool is_selective; /* it has had an unsignalled request */
 	uint32_t recorded; /* the position after the last record */
+	/* As the post began: the first request that had not retired, and the responder word. */
+	uint32_t oldest;
+	uint64_t heard;
 	uint32_t demand; /* its send queue's share of the CQ's */
 
 	uint32_t held_polls; /* until its sends may run; zero if it is not on the list */
@@ -116,6 +120,10 @@ bool request_is_mapped(const struct tracked *owner, struct request *request);
 
 /* Reports the requests that still need @key, which is being given up at @site. */
 void requests_check_key(const struct tracked *owner, struct request_list *requests, uint32_t key,
+			const struct site *site);
+
+/* Takes any filler out of the buffer of a send that is about to be posted. */
+void request_lend_ahead(struct node *node, uint32_t opcode, const struct ibv_sge *sge,
 			const struct site *site);
 
 void request_enter_areas(const struct request *request);
@@ -219,6 +227,9 @@ void hold_unlist(struct check_qp *qp);
 /* Counts a poll of any CQ. Returns whether this one is to find nothing. */
 bool hold_poll(struct check_cq *cq);
 void hold_completions(struct check_cq *cq);
+
+/* Ends that for good, once events tell the program what a poll of @cq, or NULL, must find. */
+void hold_no_completions(struct check_cq *cq);
 
 /* cq.c */
 

@@ -126,6 +126,18 @@ bool request_fetches(const struct request *request)
 	return request->opcode == OPCODE_RECEIVE || opcode_info(request->opcode)->local_access;
 }
 
+void request_lend_ahead(struct node *node, uint32_t opcode, const struct ibv_sge *sge,
+			const struct site *site)
+{
+	struct piece piece = locate(
+		node,
+		&(struct wqe_sge){ .addr = sge->addr, .length = sge->length, .lkey = sge->lkey });
+
+	if (piece.addr)
+		receives_lend(piece.addr, piece.length,
+			      opcode_info(opcode)->local_access ? NULL : site);
+}
+
 void request_enter_areas(const struct request *request)
 {
 	bool inward = request_fetches(request);

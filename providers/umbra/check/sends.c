@@ -5,6 +5,7 @@
 #include "check/queues.h"
 
 #define CHUNK_WORDS 8192
+#define GRACE_NS 1000000
 
 /* Also says whether the data have some of a receive's filler. */
 static uint64_t checksum_of(const struct request *request, bool *has_filler)
@@ -45,6 +46,7 @@ static bool has_run(struct check_qp *qp, uint32_t pos)
 static void watch_data(struct check_qp *qp, struct request *request, bool has_filler)
 {
 	request->clock = areas_clock;
+	request->heard = qp->heard;
 	if (check_is_on(CHECK_SEND_BUFFER) || check_is_on(CHECK_RECV_BUFFER))
 		request->checksum = checksum_of(request, &has_filler);
 	if (has_filler)
@@ -115,11 +117,24 @@ static bool device_may_have_written(const struct request *request)
 	return false;
 }
 
+/* A peer's bytes land before its PSN moves on, so the peer gets a moment for that. */
+static bool peer_may_have_written(struct check_qp *qp, const struct request *request)
+{
+	bool exposed = false;
+
+	for (uint32_t i = 0; i < request->num_pieces; i++)
+		exposed |= request->pieces[i].peers_write;
+	if (exposed && qp->qp->shm->responder == request->heard)
+		sys_nap(GRACE_NS);
+	return exposed && qp->qp->shm->responder != request->heard;
+}
+
 static void settle(struct check_qp *qp, struct request *request)
 {
 	if (!request->settled && qp_is_live(qp) && request_is_mapped(&qp->tracked, request) &&
 	    check_is_on(CHECK_SEND_BUFFER) && !request_fetches(request) &&
-	    !device_may_have_written(request) && checksum_of(request, NULL) != request->checksum)
+	    !device_may_have_written(request) && checksum_of(request, NULL) != request->checksum &&
+	    !peer_may_have_written(qp, request))
 		check_report(CHECK_SEND_BUFFER, POSTED(request), NOWHERE,
 			     "%s: its buffer was changed before %s was polled",
 			     request_text(&qp->tracked, request).text,
@@ -166,12 +181,15 @@ void sends_note_answer(struct check_qp *qp)
 	}
 }
 
-/* A program may fill its queue and be done, so only a refusal shows that it is stuck. */
+/*
+ * A program may fill its queue and be done, so only a refusal shows that it is stuck, and only if
+ * no other thread has made room since.
+ */
 void sends_check_full(struct check_qp *qp, const struct site *site)
 {
 	struct request *request = TAILQ_FIRST(&qp->sends);
 
-	if (request && !qp->num_signaled && qp_is_live(qp) && !is_retired(qp, request->pos))
+	if (request && !qp->num_signaled && qp_is_live(qp) && !is_retired(qp, qp->oldest))
 		check_report(CHECK_UNSIGNALLED, POSTED(request), (struct place){ "refused", site },
 			     "%s: it is the first of %u unsignalled requests that fill the send "
 			     "queue, and only a signalled one's completion would free them",
