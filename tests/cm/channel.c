@@ -164,6 +164,51 @@ static void churn(void)
 		expect_ok(rdma_destroy_id(bound_id(RDMA_PS_TCP, "0.0.0.0", 0)));
 }
 
+static struct rdma_cm_id *spare;
+
+static int give_command(void)
+{
+	int reuse = 1;
+
+	return rdma_set_option(spare, RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &reuse,
+			       sizeof(reuse));
+}
+
+static void give_command_and_fork(int sig)
+{
+	int old_errno = errno;
+	pid_t child = fork();
+
+	if (!child)
+		_exit(EXIT_SUCCESS);
+	if (waitpid(child, NULL, 0) == child && !give_command())
+		signals++;
+	errno = old_errno;
+}
+
+static void signal_handler_may_give_commands_and_fork(struct side *side, void *arg)
+{
+	const struct sigaction action = { .sa_handler = give_command_and_fork };
+	const struct itimerval soon = { .it_value = { 0, 500 } };
+
+	spare = new_id(RDMA_PS_TCP);
+	expect_ok(sigaction(SIGALRM, &action, NULL));
+	for (int round = 0; round < 10; round++) {
+		expect_ok(setitimer(ITIMER_REAL, &soon, NULL));
+		for (uint64_t since = now_us(); signals == round; expect_ok(give_command()))
+			expect_ge(PATIENCE_MS * 1000UL, now_us() - since);
+	}
+}
+
+static void channel_outlasts_the_environment(struct side *side, void *arg)
+{
+	struct rdma_cm_id *id = bound_id(RDMA_PS_TCP, HOME, 0);
+
+	expect_ok(clearenv());
+	expect_ok(rdma_listen(id, 1));
+	expect_ok(rdma_destroy_id(id));
+}
+
 static void forked_child_works_beside_its_parent(struct side *side, void *arg)
 {
 	pid_t child = fork();
@@ -230,6 +275,8 @@ int main(void)
 		cm_test(wait_resumes_after_a_restarting_signal),
 		cm_test(cancelled_wait_leaves_the_channel_usable),
 		cm_test(each_event_goes_to_one_thread),
+		cm_test(signal_handler_may_give_commands_and_fork),
+		cm_test(channel_outlasts_the_environment),
 		cm_test(forked_child_works_beside_its_parent),
 		cm_test(program_may_close_descriptors_that_it_does_not_know),
 		cm_test(connections_leave_no_descriptors),

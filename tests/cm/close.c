@@ -12,7 +12,7 @@
 #include "cm/common.h"
 
 static atomic_int doomed = -1;
-static sem_t closed;
+static sem_t begun, closed;
 
 /* Closes the channel as soon as the wait has begun, which it does by reading the channel's flags. */
 __attribute__((no_sanitize_address)) long syscall(long number, ...)
@@ -26,7 +26,10 @@ __attribute__((no_sanitize_address)) long syscall(long number, ...)
 		args[i] = va_arg(list, long);
 	va_end(list);
 	result = real(number, args[0], args[1], args[2], args[3], args[4], args[5]);
-	if (number == SYS_fcntl && (int)args[0] == doomed && (int)args[1] == F_GETFL) {
+	if (number != SYS_fcntl || (int)args[1] != F_GETFL)
+		return result;
+	sem_post(&begun);
+	if ((int)args[0] == doomed) {
 		close(atomic_exchange(&doomed, -1));
 		sem_post(&closed);
 	}
@@ -41,24 +44,53 @@ static void *await_event(void *unused)
 	return NULL;
 }
 
-static void wait_outlasts_the_channel(struct side *side, void *arg)
+static void expect_still_waiting(pthread_t thread)
 {
-	pthread_t thread;
 	void *result;
 
-	expect_ok(sem_init(&closed, 0, 0));
-	doomed = channel->fd;
-	expect_ok(pthread_create(&thread, NULL, await_event, NULL));
-	expect_ok(sem_wait(&closed));
 	usleep(QUIET_MS * 1000);
 	expect_ok(pthread_cancel(thread));
 	expect_ok(pthread_join(thread, &result));
 	expect_eq(result, PTHREAD_CANCELED);
 }
 
+static void wait_outlasts_the_channel(struct side *side, void *arg)
+{
+	pthread_t thread;
+
+	doomed = channel->fd;
+	expect_ok(pthread_create(&thread, NULL, await_event, NULL));
+	expect_ok(sem_wait(&closed));
+	expect_still_waiting(thread);
+}
+
+static void wait_takes_nothing_from_the_next_channel_of_its_number(struct side *side, void *arg)
+{
+	struct rdma_event_channel old = { fcntl(channel->fd, F_DUPFD_CLOEXEC, 0) };
+	struct rdma_event_channel *next = expect_created(rdma_create_event_channel());
+	struct rdma_cm_id *ids[2];
+	pthread_t thread;
+
+	expect_ok(rdma_create_id(next, &ids[0], NULL, RDMA_PS_TCP));
+	expect_ok(rdma_create_id(&old, &ids[1], NULL, RDMA_PS_TCP));
+	expect_ok(rdma_resolve_addr(ids[0], NULL, address(HOME, PORT), TIMEOUT_MS));
+	expect_ok(pthread_create(&thread, NULL, await_event, NULL));
+	expect_ok(sem_wait(&begun));
+	usleep(QUIET_MS * 1000);
+	expect_eq(dup2(next->fd, channel->fd), channel->fd);
+	expect_ok(rdma_resolve_addr(ids[1], NULL, address(HOME, PORT), TIMEOUT_MS));
+	expect_still_waiting(thread);
+	expect_true(readable_within(next->fd, 0));
+}
+
 int main(void)
 {
-	const struct CMUnitTest tests[] = { cm_test(wait_outlasts_the_channel) };
+	const struct CMUnitTest tests[] = {
+		cm_test(wait_outlasts_the_channel),
+		cm_test(wait_takes_nothing_from_the_next_channel_of_its_number),
+	};
 
+	sem_init(&begun, 0, 0);
+	sem_init(&closed, 0, 0);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

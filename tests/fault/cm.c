@@ -5,6 +5,7 @@
 
 #include "cm/common.h"
 #include "fault/common.h"
+#include "support/process.h"
 
 static struct rdma_cm_id *theirs;
 
@@ -53,6 +54,17 @@ static void bound_ids_lose_the_device_and_a_wildcard_listener_stays(struct side 
 
 	active = routed_id(RDMA_PS_TCP, HOME);
 	expect_traffic(active, join_up(active));
+}
+
+static void an_id_is_removed_once_though_the_daemon_dies_too(struct side *side, void *arg)
+{
+	struct rdma_cm_id *id = bound_id(RDMA_PS_TCP, HOME, 0);
+	struct rdma_cm_event *event;
+
+	inject(id->verbs, DEVICE_REMOVAL);
+	take_event(DEVICE_REMOVAL, -ENODEV);
+	kill_fabric_daemon();
+	expect_fails(rdma_get_cm_event(channel, &event), EIO);
 }
 
 static void a_request_waits_for_the_port_and_no_address_resolves(struct side *side, void *arg)
@@ -121,6 +133,7 @@ int main(void)
 		cm_test(bound_ids_lose_the_device_and_a_wildcard_listener_stays),
 		cm_test(a_request_waits_for_the_port_and_no_address_resolves),
 		cm_test(a_partition_hides_a_request_and_a_death_until_it_heals),
+		cm_test(an_id_is_removed_once_though_the_daemon_dies_too),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

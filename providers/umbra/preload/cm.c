@@ -10,6 +10,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <sys/socket.h>
 
 #include "device/ctrl.h"
@@ -21,8 +22,16 @@
 #include "preload/cm_explain.h"
 #include "preload/cm_ids.h"
 
-/* Covers the connection and what is kept about ids. Nothing that holds it can be cancelled. */
+/*
+ * Covers the connection and what is kept about ids. As in a system call, its holder is not
+ * cancelled and runs no signal handler, which might give a command of its own.
+ */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static struct thread_state {
+	sigset_t mask;
+	int cancel_state;
+} holder; /* as it was before */
 
 /* The program does not know of this descriptor, and may close it or put another in its place. */
 static struct {
@@ -42,43 +51,47 @@ static void hang_up(void)
 	control.fd = -1;
 }
 
-static void before_fork(void)
+static void take_lock(void)
 {
+	static const int faults[] = { SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS };
+	sigset_t blocked, mask;
+	int cancel_state;
+
+	sigfillset(&blocked);
+	for (size_t i = 0; i < ARRAY_SIZE(faults); i++)
+		sigdelset(&blocked, faults[i]);
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	pthread_sigmask(SIG_BLOCK, &blocked, &mask);
 	pthread_mutex_lock(&lock);
+	holder = (struct thread_state){ mask, cancel_state };
 }
 
-static void after_fork(void)
+static void leave(void)
 {
+	struct thread_state before = holder;
+
 	pthread_mutex_unlock(&lock);
+	pthread_sigmask(SIG_SETMASK, &before.mask, NULL);
+	pthread_setcancelstate(before.cancel_state, NULL);
 }
 
-static void after_fork_in_child(void)
+static void leave_in_child(void)
 {
 	hang_up();
-	after_fork();
+	leave();
 }
 
 static void watch_forks(void)
 {
-	pthread_atfork(before_fork, after_fork, after_fork_in_child);
+	pthread_atfork(take_lock, leave, leave_in_child);
 }
 
-/* Returns what leave() needs. */
-static int enter(void)
+static void enter(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	int cancel_state;
 
 	pthread_once(&once, watch_forks);
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	pthread_mutex_lock(&lock);
-	return cancel_state;
-}
-
-static void leave(int cancel_state)
-{
-	pthread_mutex_unlock(&lock);
-	pthread_setcancelstate(cancel_state, NULL);
+	take_lock();
 }
 
 static bool has_lost_daemon(int channel)
@@ -108,9 +121,9 @@ static int call_daemon(struct umbra_call *call)
 	return err;
 }
 
-int cm_open(int flags, int *fd)
+static int open_channel(int flags, int *fd)
 {
-	int ends[2], cancel_state, err;
+	int ends[2], err;
 	struct umbra_call call = { .op = CM_OP_OPEN, .in_fds = ends, .num_in_fds = 2 };
 
 	if (syscall(SYS_socketpair, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
@@ -119,19 +132,28 @@ int cm_open(int flags, int *fd)
 	if (!(flags & O_CLOEXEC))
 		syscall(SYS_fcntl, ends[0], F_SETFD, 0);
 
-	cancel_state = enter();
 	err = call_daemon(&call);
 	/* The connection was to a daemon that has died since. A new channel can use the next. */
 	if (err == EIO)
 		err = call_daemon(&call);
 	sys_close(ends[1]);
-	leave(cancel_state);
 	if (err) {
 		sys_close(ends[0]);
 		return umbra_refuse(err, "rdma_create_event_channel: %s", call.why);
 	}
 	*fd = ends[0];
 	return 0;
+}
+
+/* The lock keeps a fork from inheriting the daemon's end, which would hide the daemon's death. */
+int cm_open(int flags, int *fd)
+{
+	int err;
+
+	enter();
+	err = open_channel(flags, fd);
+	leave();
+	return err;
 }
 
 static int parse(struct cm_request *req, const void *buf, size_t len)
@@ -185,21 +207,24 @@ static int ask_daemon(int fd, uint64_t channel, const struct cm_request *req,
 	if (err)
 		return umbra_refuse(err, "rdma_cm: %s", call.why);
 	if (!reply->error)
-		cm_ids_note(channel, old_channel, req, &reply->id);
+		cm_ids_note(channel, old_channel, req, reply);
 	return 0;
 }
 
 static int exchange(int fd, uint64_t channel, const struct cm_request *req, struct cm_reply *reply)
 {
-	int cancel_state = enter();
 	int err = 0;
 
-	if (!cm_ahead_answer(channel, req, reply)) {
+	enter();
+	/* After a wait the number may be another channel's. None is opened without the lock. */
+	if (req->hdr.cmd == RDMA_USER_CM_CMD_GET_EVENT && sys_socket_inode(fd) != channel) {
+		err = EBADF;
+	} else if (!cm_ahead_answer(channel, req, reply)) {
 		err = ask_daemon(fd, channel, req, reply);
 		if (!err)
 			cm_ahead_keep(channel, req, reply);
 	}
-	leave(cancel_state);
+	leave();
 	return err;
 }
 
@@ -214,16 +239,34 @@ static int await_nothing(void)
 }
 
 /* As a device's own wait does, this honours O_NONBLOCK and SA_RESTART, and can be cancelled. */
-static int await_event(int fd, uint64_t channel)
+static int await_event(int fd, uint64_t channel, bool blocks)
 {
 	char byte;
 
-	if (!(syscall(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK)) {
+	if (blocks) {
 		umbra_linger(fd);
 		if (sys_socket_inode(fd) != channel)
-			return await_nothing();
+			return EBADF;
 	}
 	return recv(fd, &byte, sizeof(byte), MSG_PEEK) < 0 ? errno : 0;
+}
+
+static int get_event(int fd, uint64_t channel, const struct cm_request *req, struct cm_reply *reply)
+{
+	long flags = syscall(SYS_fcntl, fd, F_GETFL);
+	bool blocks = flags < 0 || !(flags & O_NONBLOCK);
+	int err;
+
+	/* EAGAIN from the daemon means that another thread has taken the event. */
+	do {
+		err = await_event(fd, channel, blocks);
+		if (!err)
+			err = exchange(fd, channel, req, reply);
+	} while (!err && reply->error == EAGAIN);
+
+	if (err && err != EINTR && err != EAGAIN && sys_socket_inode(fd) != channel)
+		return blocks ? await_nothing() : EAGAIN;
+	return err;
 }
 
 int cm_command(int fd, const void *buf, size_t len)
@@ -233,16 +276,12 @@ int cm_command(int fd, const void *buf, size_t len)
 	struct cm_reply reply;
 	int err = parse(&req, buf, len);
 
-	/* EAGAIN from the daemon means that another thread has taken the event. */
-	do {
-		if (!err && req.hdr.cmd == RDMA_USER_CM_CMD_GET_EVENT)
-			err = await_event(fd, channel);
-		if (!err)
-			err = exchange(fd, channel, &req, &reply);
-		if (err)
-			return err;
-	} while (reply.error == EAGAIN);
-
+	if (!err)
+		err = req.hdr.cmd == RDMA_USER_CM_CMD_GET_EVENT ?
+			      get_event(fd, channel, &req, &reply) :
+			      exchange(fd, channel, &req, &reply);
+	if (err)
+		return err;
 	if (reply.error)
 		return umbra_refuse((int)reply.error, "%.*s", (int)sizeof(reply.response),
 				    (const char *)reply.response.bytes);

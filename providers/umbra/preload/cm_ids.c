@@ -53,10 +53,18 @@ static uint32_t forget(uint64_t channel, uint32_t handle)
 	return reported;
 }
 
+static void mark_removed(struct known_id *id)
+{
+	RB_REMOVE(known_tree, &known, id);
+	id->removed = true;
+	RB_INSERT(known_tree, &known, id);
+}
+
 /* Without memory for a note, an id loses only its DEVICE_REMOVAL. */
 void cm_ids_note(uint64_t channel, uint64_t old_channel, const struct cm_request *req,
-		 const struct cm_id_note *note)
+		 const struct cm_reply *reply)
 {
+	const struct cm_id_note *note = &reply->id;
 	struct known_id *id;
 
 	if (req->hdr.cmd == RDMA_USER_CM_CMD_DESTROY_ID)
@@ -69,6 +77,9 @@ void cm_ids_note(uint64_t channel, uint64_t old_channel, const struct cm_request
 	id = find(channel, note->handle);
 	if (id) {
 		id->note = *note;
+		if (req->hdr.cmd == RDMA_USER_CM_CMD_GET_EVENT &&
+		    reply->response.event.event == CM_EVENT_DEVICE_REMOVAL)
+			mark_removed(id);
 		return;
 	}
 	id = malloc(sizeof(*id));
@@ -85,10 +96,8 @@ static bool remove_next(uint64_t channel, struct rdma_ucm_event_resp *event)
 
 	if (!id || id->channel != channel || id->removed)
 		return false;
-	RB_REMOVE(known_tree, &known, id);
-	id->removed = true;
+	mark_removed(id);
 	id->note.events_reported++;
-	RB_INSERT(known_tree, &known, id);
 
 	event->uid = id->note.uid;
 	event->id = id->note.handle;

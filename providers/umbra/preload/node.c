@@ -42,10 +42,14 @@ static const struct node {
 	{ NODE_DIR CM_NAME, CM_MAJOR, CM_MINOR, S_IFSOCK | S_ISVTX | 0642, 1, cm_open, cm_command },
 };
 
+/* What it has opened outlasts a clearenv(). */
+static bool started_in_fabric;
+
 /* Any program that has the nodes may open the device, however late, so the daemon waits for it. */
 static __attribute__((constructor)) void hold_fabric(void)
 {
-	if (tree_fabric())
+	started_in_fabric = tree_fabric();
+	if (started_in_fabric)
 		umbra_fabric_hold();
 }
 
@@ -62,7 +66,8 @@ static const struct node *node_at(const char *path)
 static const struct node *node_stamped(mode_t mode, nlink_t links, uint64_t size)
 {
 	for (size_t i = 0; !size && i < ARRAY_SIZE(nodes); i++)
-		if (mode == nodes[i].stamp && links == nodes[i].links && tree_fabric())
+		if (mode == nodes[i].stamp && links == nodes[i].links &&
+		    (started_in_fabric || tree_fabric()))
 			return &nodes[i];
 	return NULL;
 }
