@@ -256,7 +256,7 @@ static void extended_send_step(struct side *side, void *arg)
 	expect_ok(ibv_wr_complete(qp));
 }
 
-/* A queue with a request that waits for a receive is not held, and its next post runs both. */
+/* A queue with a request that waits for its peer is not held, and its next post runs both. */
 static void a_send_that_is_not_held_back_takes_no_filler_along(void **state)
 {
 	struct side_config config = default_config;
@@ -266,17 +266,16 @@ static void a_send_that_is_not_held_back_takes_no_filler_along(void **state)
 		open_pair(&config, 1, 0);
 		fill(a, 0, 8, 1);
 		post_recv(a, .length = 8);
-		post_send(a, .opcode = IBV_WR_SEND);
+		side_move(b, IBV_QPS_RESET);
 		stop_fabric_daemon();
-		post_recv(b, .offset = FAR);
+		post_send(a, .opcode = IBV_WR_RDMA_WRITE);
+		side_raise(b, IBV_QPS_RTS);
 		post_recv(b, .length = 8);
-		usleep(2000);
 		if (extended)
 			side_call(a, extended_send_step, NULL, 0);
 		else
 			post_send(a, .opcode = IBV_WR_SEND, .length = 8);
 		continue_fabric_daemon();
-		expect_received(b, .opcode = IBV_WC_RECV);
 		expect_received(b, .opcode = IBV_WC_RECV, .byte_len = 8);
 		expect_bytes(b, 0, 8, 1);
 		expect_no_finding();
