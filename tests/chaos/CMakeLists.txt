@@ -9,6 +9,6 @@ target_link_libraries(umbra-chaos PUBLIC umbra-harness umbra-common PkgConfig::J
 set_target_properties(umbra-chaos PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 umbra_add_test(chaos SOURCES chaos.c end.c traffic.c worker.c LIBRARIES umbra-chaos AS_NOBODY)
-umbra_add_test(chaos_points SOURCES points.c LIBRARIES umbra-chaos AS_NOBODY)
+umbra_add_test(chaos_points SOURCES points.c LIBRARIES umbra-chaos umbradv AS_NOBODY)
 umbra_add_test(chaos_copies SOURCES copies.c LIBRARIES umbra-chaos AS_NOBODY)
 umbra_add_script_test(chaos_pid_reuse pid-reuse ARGS $<TARGET_FILE:chaos_copies>)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* What a sender owes to others when it is stopped or killed at one particular point. */
 #include <fcntl.h>
+#include <infiniband/umbradv.h>
 
 #include "chaos/fabric.h"
 #include "chaos/victim.h"
@@ -99,6 +100,25 @@ static void a_marker_that_never_came_gives_no_events(void **state)
 	expect_received(pair.local, .status = IBV_WC_WR_FLUSH_ERR);
 	expect_ok(ibv_req_notify_cq(pair.local->recv_cq, false));
 	expect_eq(readable_within(pair.local->channel->fd, 20 * QUIET_MS), false);
+}
+
+static void nothing_completes_after_a_qps_last_receive(void **state)
+{
+	struct pair pair = connect_with(true);
+	struct side branch, *other = branch_off(&branch, pair.local);
+
+	post_recv(pair.local, .wr_id = 5, .length = 8);
+	stop_at(pair.peer, "receive_checked", &message);
+	post_send(pair.local, .opcode = IBV_WR_RDMA_WRITE, .length = 8, .offset = -MARGIN);
+	expect_sent(pair.local, .status = IBV_WC_LOC_PROT_ERR);
+	expect_async_event(pair.local, IBV_EVENT_QP_LAST_WQE_REACHED);
+	expect_no_wc(pair.local);
+	resume(pair.peer);
+	side_destroy_qp(pair.local);
+
+	post_send(other, .opcode = IBV_WR_SEND, .length = 8);
+	expect_received(&branch, .wr_id = 5, .opcode = IBV_WC_RECV, .byte_len = 8);
+	side_destroy_qp(&branch);
 }
 
 static void a_move_to_error_flushes_what_a_stopped_sender_has_not(void **state)
@@ -279,22 +299,52 @@ static void revoke_other_things_step(struct side *side, void *arg)
 	expect_ok(ibv_close_xrcd(branch.xrcd));
 }
 
+static struct umbradv_mr *fast_region;
+
+static void free_fast_region_step(struct side *side, void *arg)
+{
+	expect_ok(umbradv_dealloc_mr(fast_region));
+}
+
+static void map_fast_region_step(struct side *side, void *arg)
+{
+	struct ibv_sge sges[] = { { side->iova, 16, side->lkey },
+				  { side->iova + 16, 128, side->lkey } };
+	struct umbradv_reg_wr wr = { .mr = expect_created(umbradv_alloc_mr(side->pd, 2)),
+				     .sg_list = sges,
+				     .num_sge = 2,
+				     .access = ACCESS_ALL,
+				     .iova = side->iova };
+
+	expect_ok(umbradv_post_reg_mr(side->qp, &wr));
+	fast_region = wr.mr;
+	side->rkey = *(uint32_t *)arg = wr.mr->rkey;
+}
+
 static void a_stopped_copy_into_a_shared_mapping_holds_up_no_other_revocation(void **state)
 {
 	struct side_config config = default_config;
-	struct pair pair;
 
 	config.shareable = true;
-	pair = pair_connect(&config);
-	pair.local = side_spawn(&config);
-	sides_reconnect(pair.local, pair.peer);
-	fill(pair.peer, 0, 8, 1);
-	stop_at(pair.peer, "copying_directly",
-		&(struct work){ .opcode = IBV_WR_RDMA_WRITE, .remote_offset = 64, .length = 8 });
-	side_call(pair.local, revoke_other_things_step, NULL, 0);
-	resume(pair.peer);
-	expect_sent(pair.peer, .opcode = IBV_WC_RDMA_WRITE);
-	expect_bytes(pair.local, 64, 8, 1);
+	for (int fast = 0; fast < 2; fast++) {
+		struct pair pair = { side_spawn(&config), side_spawn(&config) };
+
+		sides_reconnect(pair.local, pair.peer);
+		if (fast)
+			side_call(pair.local, map_fast_region_step, &pair.local->rkey,
+				  sizeof(pair.local->rkey));
+		fill(pair.peer, 0, 8, 1);
+		stop_at(pair.peer, "copying_directly",
+			&(struct work){
+				.opcode = IBV_WR_RDMA_WRITE, .remote_offset = 64, .length = 8 });
+		side_call(pair.local, revoke_other_things_step, NULL, 0);
+		resume(pair.peer);
+		expect_sent(pair.peer, .opcode = IBV_WC_RDMA_WRITE);
+		expect_bytes(pair.local, 64, 8, 1);
+		if (fast)
+			side_call(pair.local, free_fast_region_step, NULL, 0);
+		close_sides();
+	}
 }
 
 static void revoke_often_step(struct side *side, void *arg)
@@ -324,6 +374,7 @@ int main(int argc, char **argv)
 		TEST(the_event_for_a_last_message_outlives_its_sender),
 		TEST(a_sender_that_dies_before_its_event_still_wakes_the_receiver),
 		TEST(a_marker_that_never_came_gives_no_events),
+		TEST(nothing_completes_after_a_qps_last_receive),
 		TEST(a_move_to_error_flushes_what_a_stopped_sender_has_not),
 		TEST(the_last_wqe_is_reported_once_whoever_gets_to_it),
 		TEST(an_srq_gets_back_the_receive_of_a_dead_sender),

@@ -11,6 +11,7 @@
 
 #include <cmocka.h>
 
+#include "device/cq.h"
 #include "device/cq_reader.h"
 
 #define CAPACITY 100
@@ -77,6 +78,32 @@ static void expect_next(uint32_t value)
 	assert_memory_equal(cq_ring_buffer(&ring, reader.head, slot->body.place, sizeof(value)),
 			    &value, sizeof(value));
 	pop();
+}
+
+static void a_producer_that_slept_through_half_of_all_positions_catches_up(void **state)
+{
+	ring.shm->known_head = ring.shm->tail = FIRST_POS - (1u << 31) - 8 * ring.size;
+	assert_int_equal(push(SLOW, CQE_INLINE, 1), 0);
+	expect_next(1);
+}
+
+static void ignore_notice(struct node *node, enum umbra_notice kind, uint32_t id, uint32_t value)
+{
+}
+
+static void an_arming_outlasts_half_of_all_positions_and_ignores_what_was_polled(void **state)
+{
+	static const struct node_ops ops = { .notify = ignore_notice };
+	static struct node node = { .ops = &ops };
+	struct shm_cq shm = { 0 };
+	struct cq_target cq = { .shm = &shm, .ring = ring };
+
+	cq_arm(&shm, FIRST_POS, CQ_ARMED_SOLICITED);
+	cq_fire(&node, &cq, FIRST_POS - 1, true);
+	assert_int_equal(cq_times_fired(shm.arm), 0);
+	ring.shm->head += 3u << 30;
+	cq_fire(&node, &cq, ring.shm->head, true);
+	assert_int_equal(cq_times_fired(shm.arm), CQ_FIRED_ONE);
 }
 
 static void it_holds_exactly_its_limit_in_order_lap_after_lap(void **state)
@@ -210,6 +237,8 @@ static void racing_producers_each_arrive_once_and_in_order(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		TEST(a_producer_that_slept_through_half_of_all_positions_catches_up),
+		TEST(an_arming_outlasts_half_of_all_positions_and_ignores_what_was_polled),
 		TEST(it_holds_exactly_its_limit_in_order_lap_after_lap),
 		TEST(markers_take_no_room_from_completions),
 		TEST(a_staging_buffer_is_not_reused_before_it_is_read),

@@ -94,6 +94,24 @@ static void completions_of_a_reset_qp_take_no_room(void **state)
 	transfer(pair.peer, .opcode = IBV_WR_SEND, .length = 8);
 }
 
+static void nor_do_they_behind_a_completion_that_stays(void **state)
+{
+	struct pair pair = connect_with_small_cqs();
+	struct side branch = *pair.local;
+	struct pair other = { &branch, side_spawn(NULL) };
+
+	deliver(pair, 1, 8);
+	side_create_qp(&branch);
+	for (int round = 0; round < 40; round++) {
+		sides_reconnect(other.local, other.peer);
+		deliver(other, pair.local->recv_cq->cqe - 1, 8);
+	}
+	side_destroy_qp(&branch);
+	expect_no_async_event(pair.local);
+	expect_received(pair.local, .opcode = IBV_WC_RECV, .byte_len = 8);
+	expect_no_wc(pair.local);
+}
+
 static void one_send_completion_too_many_is_a_cq_error(void **state)
 {
 	struct side *side = connect_with_small_cqs().local;
@@ -134,6 +152,7 @@ int main(int argc, char **argv)
 		TEST(a_poll_takes_no_more_than_it_has_room_for),
 		TEST(a_cq_can_be_filled_to_its_size_again_and_again),
 		TEST(completions_of_a_reset_qp_take_no_room),
+		TEST(nor_do_they_behind_a_completion_that_stays),
 		TEST(one_send_completion_too_many_is_a_cq_error),
 		TEST(one_receive_completion_too_many_is_a_cq_error),
 		TEST(destroying_an_overflowed_cq_purges_its_unread_event),

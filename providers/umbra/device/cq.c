@@ -32,20 +32,28 @@ void cq_arm(struct shm_cq *shm, uint32_t head, enum cq_arm how)
 	} while (!atomic_compare_exchange_weak(&shm->arm, &arm, armed));
 }
 
-static bool fires(uint64_t arm, const uint32_t *pos, bool solicited)
+/*
+ * An entry that was polled before the arming is no news, however late its producer. An arming can
+ * be so old that an unread entry seems to precede it.
+ */
+static bool is_news(const struct cq_ring *ring, uint32_t armed_at, uint32_t pos)
+{
+	return !armed_at || (int32_t)(pos - armed_at) >= 0 || pos - ring->shm->head < ring->size;
+}
+
+static bool fires(const struct cq_target *cq, uint64_t arm, const uint32_t *pos, bool solicited)
 {
 	enum cq_arm how = arm & CQ_ARM_MASK;
 
-	/* An entry that was polled before the arming is no news, however late its producer. */
 	return (how == CQ_ARMED_ANY || (how == CQ_ARMED_SOLICITED && solicited)) &&
-	       (!pos || !(arm >> 32) || (int32_t)(*pos - (uint32_t)(arm >> 32)) >= 0);
+	       (!pos || is_news(&cq->ring, arm >> 32, *pos));
 }
 
 static void fire(struct node *node, const struct cq_target *cq, const uint32_t *pos, bool solicited)
 {
 	uint64_t arm = cq->shm->arm;
 
-	while (fires(arm, pos, solicited)) {
+	while (fires(cq, arm, pos, solicited)) {
 		uint64_t fired = (uint32_t)(cq_times_fired(arm) + CQ_FIRED_ONE);
 
 		if (atomic_compare_exchange_weak(&cq->shm->arm, &arm, fired))

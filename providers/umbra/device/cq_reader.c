@@ -127,10 +127,10 @@ void cq_reader_sweep(struct cq_reader *reader,
 		}
 		if (slot_state(word) != SLOT_READY || visit(slot, pos, arg))
 			continue;
-		if (slot->body.kind == CQE_FLUSH)
-			reader->ring.shm->markers--;
 		slot->stamp = cqe_no_stamp(pos);
 		*place = slot_word(pos, 0, SLOT_VOID);
+		if (slot->body.kind == CQE_FLUSH)
+			reader->ring.shm->markers--;
 	}
 
 	/* Void slots at the front are room that the producers can have now. */

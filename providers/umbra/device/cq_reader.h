@@ -38,18 +38,21 @@ static inline struct shm_cqe *cq_reader_peek(struct cq_reader *reader)
 	return cq_reader_peek_slow(reader);
 }
 
-static inline void cq_reader_pop(struct cq_reader *reader, enum cqe_kind kind)
-{
-	if (unlikely(kind == CQE_FLUSH))
-		reader->ring.shm->markers--;
-	reader->head++;
-}
-
 /* Gives the popped slots and their buffers back. Pairs with the producers' refresh_head(). */
 static inline void cq_reader_commit(struct cq_reader *reader)
 {
 	if (load_relaxed(&reader->ring.shm->head) != reader->head)
 		store_release(&reader->ring.shm->head, reader->head);
+}
+
+static inline void cq_reader_pop(struct cq_reader *reader, enum cqe_kind kind)
+{
+	reader->head++;
+	if (unlikely(kind == CQE_FLUSH)) {
+		/* Or a producer would take the marker for a completion. */
+		cq_reader_commit(reader);
+		reader->ring.shm->markers--;
+	}
 }
 
 /* The position after the last claimed slot. */

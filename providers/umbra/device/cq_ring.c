@@ -130,6 +130,10 @@ static inline int claim_within(const struct cq_ring *ring, uint32_t client, uint
 		word = load_relaxed(place);
 		if (unlikely((int32_t)(slot_pos(word) - pos) >= 0)) {
 			pos++;
+		} else if (unlikely(slot_pos(word) != pos - ring->size && word) &&
+			   pos - shm->head >= ring->size) {
+			/* This thread has slept for so long that a new word looks old. */
+			pos = head = refresh_head(shm);
 		} else if (unlikely(slot_client(word))) {
 			step_around(place, word, pos);
 		} else if (cq_ring_claim_at(ring, client, pos, word, claim)) {
@@ -142,8 +146,8 @@ static inline int claim_within(const struct cq_ring *ring, uint32_t client, uint
 /* How many of the slots in use count against the limit. */
 static uint32_t count_completions(const struct cq_ring *ring)
 {
+	uint32_t markers = ring->shm->markers; /* first: the reader counts down last */
 	uint32_t head = load_acquire(&ring->shm->head);
-	uint32_t markers = ring->shm->markers;
 	uint32_t count = 0;
 
 	for (uint32_t pos = head; pos - head < ring->size; pos++) {

@@ -220,7 +220,7 @@ static always_inline void *enter_region(struct trip *trip, uint32_t access)
 		     (access == IBV_ACCESS_REMOTE_READ && !route->peer->max_dest_rd_atomic)))
 		return NULL;
 
-	lane_mark_direct(trip->lane, route->peer_client, region->memo.state);
+	lane_mark_direct(trip->lane, route->peer_client, region->memo.state, 0);
 	if (unlikely(!states_hold(trip) || !key_memo_holds(&region->memo))) {
 		lane_unmark(trip->lane);
 		return NULL;

@@ -139,14 +139,22 @@ static int cancel(struct node *node, struct shm_lane *lane, uint64_t mark)
 	return 0;
 }
 
+static bool key_holds(struct node *node, uint64_t relied_on)
+{
+	uint64_t state;
+
+	return node_find(node, SHM_KEY, key_id(key_of(relied_on)), &state) &&
+	       (state | KEY_STAGED) == (relied_on | KEY_STAGED);
+}
+
 /*
  * Whether a direct copy has lost none of its rights, so that a revocation is not about it. Nothing
  * that it lost can have come back: the call that took it away is still waiting for this copy.
  */
 static bool is_entitled(struct node *node, struct shm_lane *lane)
 {
-	uint64_t relied_on = lane->key_state;
-	uint64_t key_state, qp_word;
+	uint64_t key_state = lane->key_state, list_state = lane->list_state;
+	uint64_t qp_word;
 	struct shm_qp *qp = node_find(node, SHM_QP, lane->peer_qpn, &qp_word);
 
 	/* The daemon also depends on the rights of the requester that it works for. */
@@ -155,8 +163,7 @@ static bool is_entitled(struct node *node, struct shm_lane *lane)
 		return false;
 	if (qp->type == IBV_QPT_XRC_RECV && lane->srq && !node_object(node, SHM_SRQ, lane->srq))
 		return false;
-	return node_find(node, SHM_KEY, key_id(key_of(relied_on)), &key_state) &&
-	       (key_state | KEY_STAGED) == (relied_on | KEY_STAGED);
+	return key_holds(node, key_state) && (!list_state || key_holds(node, list_state));
 }
 
 static void await_copy(struct node *node, struct shm_lane *lane, uint64_t mark)

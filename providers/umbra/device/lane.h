@@ -79,12 +79,15 @@ static inline uint64_t lane_next_mark(struct shm_lane *lane, uint32_t client, ui
 }
 
 /*
- * The same for a copy that cannot be cancelled. A revoker passes it by while its key has @key_state
- * and lane->peer_qpn takes requests.
+ * The same for a copy that cannot be cancelled. A revoker passes it by while its keys have these
+ * states and lane->peer_qpn takes requests.
  */
-static inline void lane_mark_direct(struct shm_lane *lane, uint32_t client, uint64_t key_state)
+static inline void lane_mark_direct(struct shm_lane *lane, uint32_t client, uint64_t key_state,
+				    uint64_t list_state)
 {
-	store_release(&lane->key_state, key_state); /* releases the last copy to is_entitled() */
+	/* Either releases the last copy to is_entitled(). */
+	store_release(&lane->key_state, key_state);
+	store_release(&lane->list_state, list_state);
 	lane->copy = lane_next_mark(lane, client, LANE_COPY_DIRECT);
 }
 

@@ -161,7 +161,7 @@ static enum copy_result copy_foreign(struct step *step, const struct foreign_cop
 
 bool memory_enter_shared(struct step *step, const struct span *span)
 {
-	lane_mark_direct(step->lane, span->client, span->list ? 0 : span->state);
+	lane_mark_direct(step->lane, span->client, span->state, span->list ? span->list_state : 0);
 	if (likely(step_still_valid(step) && span_still_valid(span))) {
 		named_point(copying_directly);
 		return true;

@@ -154,8 +154,8 @@ struct shm_lane {
 	_Atomic uint32_t srq; /* the last that it drew on */
 	uint32_t pad0[7];
 	struct shm_iovec iov[LANE_IOVS];
-	_Atomic uint64_t key_state; /* that a direct copy relies on, or zero if it is not one key */
-	uint64_t pad1;
+	_Atomic uint64_t key_state; /* that a direct copy relies on */
+	_Atomic uint64_t list_state; /* of the fast region that the key is a piece of, or zero */
 };
 static_assert(sizeof(struct shm_lane) == 128, "lane");
 

@@ -5,6 +5,9 @@
 #include "verbs/flush.h"
 #include "verbs/verbs.h"
 
+/* Every ring has more spare slots than this. */
+#define VOID_SLOTS_BORNE 4
+
 struct purge {
 	struct umbra_cq *cq;
 	uint32_t qpn;
@@ -93,6 +96,14 @@ int umbra_cq_drain(struct umbra_cq *cq)
 	}
 	cq_reader_commit(&cq->reader);
 	return err;
+}
+
+void umbra_cq_compact(struct umbra_cq *cq)
+{
+	uint32_t used = count_ring(cq) + cq->reader.ring.shm->markers;
+
+	if (cq_reader_end(&cq->reader) - cq->reader.head > used + VOID_SLOTS_BORNE)
+		umbra_cq_drain(cq);
 }
 
 static int ask_for_ring(struct umbra_cq *cq, uint32_t entries, uint64_t *ring)

@@ -34,6 +34,10 @@ static void umbra_async_event(struct ibv_context *context, struct ibv_async_even
 	case IBV_EVENT_QP_ACCESS_ERR:
 		umbra_qp_explain_event(to_umbra_qp(event->element.qp), event->event_type);
 		break;
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		if (!umbra_is_inherited(to_umbra_qp(event->element.qp)->forks))
+			umbra_qp_settle_receives(to_umbra_qp(event->element.qp));
+		break;
 	case IBV_EVENT_CQ_ERR:
 		umbra_log(UMBRA_LOG_WARN, "CQ %#x has overflowed: it holds %d entries",
 			  event->element.cq->handle, event->element.cq->cqe);

@@ -103,4 +103,7 @@ int umbra_cq_drain(struct umbra_cq *cq);
 /* Forgets every entry of a QP, or of an SRQ if that is not zero. */
 void umbra_cq_purge(struct umbra_cq *cq, uint32_t qpn, uint32_t srq);
 
+/* After a purge: gives back the slots that it has emptied behind entries that stay. */
+void umbra_cq_compact(struct umbra_cq *cq);
+
 #endif

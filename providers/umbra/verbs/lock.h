@@ -44,10 +44,13 @@ static inline void spin_lock(struct spinlock *lock)
 		spin_lock_slow(lock, false);
 }
 
-/* For rare calls from any thread: the favourite stays. */
+/*
+ * For rare calls from any thread: the favourite stays. Where favourites change, a former one that
+ * tried the short way would clear the flag of the next.
+ */
 static inline void spin_lock_visit(struct spinlock *lock)
 {
-	if (!spin_enter_as_favourite(lock))
+	if (lock->follows || !spin_enter_as_favourite(lock))
 		spin_lock_slow(lock, true);
 }
 

@@ -101,6 +101,9 @@ int umbra_qp_heeded_attrs(struct umbra_qp *qp, int mask);
 int umbra_qp_check_attrs(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int mask,
 			 enum ibv_qp_state from, enum ibv_qp_state to);
 
+/* For a QP in error: a message that has no completion by now never gets one. */
+void umbra_qp_settle_receives(struct umbra_qp *qp);
+
 void umbra_qp_explain_event(struct umbra_qp *qp, enum ibv_event_type event);
 
 /* The doorbell: runs the send queue, and sees to it that whatever must wait is retried. */

@@ -55,6 +55,7 @@ static void reset_wq(struct umbra_wq *wq)
 	shadow_reset(&wq->shadow, WQ_FIRST_POS);
 	if (wq == &qp->rq && qp->owns_srq)
 		umbra_srq_clear(qp->srq);
+	umbra_cq_compact(wq->cq);
 	spin_unlock(&wq->cq->lock);
 }
 
@@ -93,6 +94,15 @@ static void repeat_error(struct umbra_qp *qp, uint64_t state)
 	qp_raise_last_wqe(qp->ctx->node, qp->shm, state);
 }
 
+void umbra_qp_settle_receives(struct umbra_qp *qp)
+{
+	if (!qp->rq.cq)
+		return;
+	spin_lock_visit(&qp->rq.cq->lock);
+	umbra_cq_deliver_staged(qp->rq.cq);
+	spin_unlock(&qp->rq.cq->lock);
+}
+
 void umbra_qp_fail(struct umbra_qp *qp, uint64_t state)
 {
 	struct shm_lane *lane = lane_enter(qp->ctx->node);
@@ -104,11 +114,7 @@ void umbra_qp_fail(struct umbra_qp *qp, uint64_t state)
 	lane_leave(lane);
 
 	quiesce(qp);
-	if (qp->rq.cq) {
-		spin_lock_visit(&qp->rq.cq->lock);
-		umbra_cq_deliver_staged(qp->rq.cq);
-		spin_unlock(&qp->rq.cq->lock);
-	}
+	umbra_qp_settle_receives(qp);
 }
 
 int umbra_qp_recover(struct umbra_qp *qp, uint64_t state)

@@ -69,6 +69,7 @@ void umbra_srq_free(struct umbra_srq *srq)
 			lane_quiesce(ctx->node, ctx->node->id);
 			spin_lock_visit(&srq->cq->lock);
 			umbra_cq_purge(srq->cq, 0, srq->view.id);
+			umbra_cq_compact(srq->cq);
 		}
 		*id_table_place(&ctx->srqs, ctx->node, srq->view.id) = NULL;
 		if (srq->cq)
