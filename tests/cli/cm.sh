@@ -21,6 +21,7 @@ client=$!
 wait_until has_ids 2 '"qpn": [1-9].*"dest_qpn": [1-9]'
 expect_match "client" "\"peer\": \"127\.0\.0\.1:7174\".*\"pid\": $client\b" \
 	"$(user_umbra show cm --json)"
+expect_match "QP numbers in a table" ' 0x[0-9a-f]+ +0x[0-9a-f]+ ' "$(user_umbra show cm)"
 
 kill -KILL $server $client
 wait_until has_ids 0 ''

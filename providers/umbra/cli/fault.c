@@ -34,13 +34,29 @@ static bool add(const struct fault_spec *spec, struct fault_id *reply)
 						 .out_len = sizeof(*reply) });
 }
 
+static bool parse_rule(const char *rule, struct fault_spec *spec, struct fault_text *why)
+{
+	char **words = cli_must(calloc(strlen(rule) + 1, sizeof(*words)));
+	char *copy = cli_format("%s", rule), *rest = copy;
+	size_t count = 0;
+	bool good;
+
+	while ((words[count] = strtok_r(rest, " \t\n", &rest)))
+		count++;
+	good = fault_parse(words, spec, why);
+	free(words);
+	free(copy);
+	return good;
+}
+
+/* A rule may be one word, as for `umbra run`. */
 static int inject(char *const *words, bool json)
 {
 	struct fault_spec spec;
 	struct fault_id reply;
 	struct fault_text why;
 
-	if (!fault_parse(words, &spec, &why))
+	if (!(words[1] ? fault_parse(words, &spec, &why) : parse_rule(*words, &spec, &why)))
 		return cli_misuse("%s", why.text);
 	if (!add(&spec, &reply))
 		return EXIT_FAILURE;
@@ -160,20 +176,10 @@ static unsigned int num_run_rules;
 
 static int take_rule(const char *rule)
 {
-	char **words = cli_must(calloc(strlen(rule) + 1, sizeof(*words)));
-	char *copy = cli_format("%s", rule), *rest = copy;
 	struct fault_spec spec;
 	struct fault_text why;
-	size_t count = 0;
-	bool good;
 
-	while ((words[count] = strtok_r(rest, " \t\n", &rest)))
-		count++;
-	good = fault_parse(words, &spec, &why);
-	free(words);
-	free(copy);
-
-	if (!good)
+	if (!parse_rule(rule, &spec, &why))
 		return cli_misuse("--fault: %s", why.text);
 	if (fault_is_event(spec.type) && !spec.after_us && !spec.pid && !spec.qpn)
 		return cli_misuse("--fault: '%s' would be over before the command starts; add "

@@ -98,7 +98,8 @@ int cli_misuse(const char *fmt, ...)
 	complain(fmt, args);
 	va_end(args);
 	print_usage(stderr);
-	fputs("Try `umbra --help` for more.\n", stderr);
+	fprintf(stderr, "Try `umbra %s%s--help` for more.\n", running ? running->name : "",
+		running ? " " : "");
 	return EXIT_USAGE;
 }
 
@@ -155,6 +156,15 @@ static int print_help(void)
 	return EXIT_SUCCESS;
 }
 
+static int check_switch(const char *name)
+{
+	const char *value = getenv(name);
+
+	if (!value || !*value || !strcmp(value, "on") || !strcmp(value, "off"))
+		return 0;
+	return cli_fail(EXIT_USAGE, "%s is '%s'; use on or off", name, value);
+}
+
 static int dispatch(int argc, char **argv)
 {
 	const char *name = argv[0];
@@ -174,7 +184,9 @@ static int dispatch(int argc, char **argv)
 	if (umbra_log_parse(level) < 0)
 		return cli_fail(EXIT_USAGE, "UMBRA_LOG is '%s'; use error, warn, info or debug",
 				level);
-	return running->run(argc, argv);
+	return check_switch("UMBRA_DIRECT")	   ?:
+		       check_switch("UMBRA_POOLS") ?:
+						     running->run(argc, argv);
 }
 
 int main(int argc, char **argv)

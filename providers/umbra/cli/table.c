@@ -2,18 +2,33 @@
 #include "cli/table.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <json.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli/cli.h"
 #include "cli/text.h"
+#include "device/util.h"
 
 struct column {
 	const char *member; /* NULL after the last column */
 	int width;
 	bool numeric;
 };
+
+/* These are written as in the explanations of errors. */
+static bool is_handle(const char *member)
+{
+	static const char *const handles[] = { "qpn",	  "dest_qpn", "pd", "cqn",
+					       "send_cq", "recv_cq",  "key" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(handles); i++)
+		if (!strcmp(member, handles[i]))
+			return true;
+	return false;
+}
 
 /* Without a @row, the heading. */
 static char *cell_text(const struct column *column, struct json_object *row)
@@ -22,7 +37,11 @@ static char *cell_text(const struct column *column, struct json_object *row)
 	char *text;
 
 	if (row) {
-		value = json_object_get_string(json_object_object_get(row, column->member));
+		struct json_object *cell = json_object_object_get(row, column->member);
+
+		if (json_object_is_type(cell, json_type_int) && is_handle(column->member))
+			return cli_format("%#" PRIx64, json_object_get_uint64(cell));
+		value = json_object_get_string(cell);
 		return cli_format("%s", value && *value ? value : "-");
 	}
 	text = cli_format("%s", column->member);

@@ -48,21 +48,15 @@ static struct json_object *shorten(uint64_t number)
 	return json_object_new_double_s((double)number, text);
 }
 
-/* A QP's number is written as in the explanations of errors. */
 static void make_readable(struct json_object *row)
 {
 	struct json_object_iter cell;
-	char text[24];
 
 	json_object_object_foreachC(row, cell)
 	{
-		uint64_t number = json_object_get_uint64(cell.val);
-
-		snprintf(text, sizeof(text), "%#" PRIx64, number);
-		if (!strcmp(cell.key, "qpn"))
-			json_object_object_add(row, cell.key, json_object_new_string(text));
-		else if (cell.val && strstr(cell.key, "/s"))
-			json_object_object_add(row, cell.key, shorten(number));
+		if (cell.val && strstr(cell.key, "/s"))
+			json_object_object_add(row, cell.key,
+					       shorten(json_object_get_uint64(cell.val)));
 	}
 }
 

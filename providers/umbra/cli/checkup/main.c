@@ -69,7 +69,8 @@ static bool check_plugin(struct ibv_device *device)
 	if (!device)
 		return finding(
 			VERDICT_FAILED, "plugin",
-			"run `umbra add-plugin` on the libibverbs above, or install Umbra again",
+			"unless `umbra fault list` has it removed, run `umbra add-plugin` on the "
+			"libibverbs above, or install Umbra again",
 			"libibverbs does not list " UMBRA_DEVICE_NAME);
 	context = ibv_open_device(device);
 	if (!context)
