@@ -121,6 +121,31 @@ static void nothing_completes_after_a_qps_last_receive(void **state)
 	side_destroy_qp(&branch);
 }
 
+static void a_long_message_does_not_go_on_into_a_reset_qp(void **state)
+{
+	const struct work send = { .opcode = IBV_WR_SEND, .length = 2 << 20 };
+	struct side_config config = default_config;
+
+	config.size = send.length;
+	for (int reliable = 0; reliable < 2; reliable++) {
+		struct pair pair;
+
+		config.qp_type = reliable ? IBV_QPT_RC : IBV_QPT_UC;
+		pair = pair_open(&config);
+		pair.peer->attr.timeout = 8;
+		sides_connect(pair.local, pair.peer);
+		post_recv(pair.local, .length = send.length);
+		stop_at(pair.peer, "part_moved", &send);
+		side_move(pair.local, IBV_QPS_RESET);
+		side_raise(pair.local, IBV_QPS_RTS);
+		post_recv(pair.local, .length = send.length);
+		resume(pair.peer);
+		expect_sent(pair.peer, .status = reliable ? IBV_WC_RETRY_EXC_ERR : IBV_WC_SUCCESS);
+		expect_no_wc(pair.local);
+		close_sides();
+	}
+}
+
 static void a_move_to_error_flushes_what_a_stopped_sender_has_not(void **state)
 {
 	struct pair pair = connect_with(false);
@@ -375,6 +400,7 @@ int main(int argc, char **argv)
 		TEST(a_sender_that_dies_before_its_event_still_wakes_the_receiver),
 		TEST(a_marker_that_never_came_gives_no_events),
 		TEST(nothing_completes_after_a_qps_last_receive),
+		TEST(a_long_message_does_not_go_on_into_a_reset_qp),
 		TEST(a_move_to_error_flushes_what_a_stopped_sender_has_not),
 		TEST(the_last_wqe_is_reported_once_whoever_gets_to_it),
 		TEST(an_srq_gets_back_the_receive_of_a_dead_sender),

@@ -233,7 +233,7 @@ static void only_rdma_netlink_is_refused(void **state)
 	assert_fails(bad_netlink_socket(NETLINK_ROUTE), ESOCKTNOSUPPORT);
 }
 
-static void without_a_fabric_everything_passes_through(void **state)
+static void without_a_fabric_only_what_is_open_stays(void **state)
 {
 	const char *value = getenv("UMBRA_DIR");
 	char *dir = value ? strdup(value) : NULL;
@@ -245,8 +245,7 @@ static void without_a_fabric_everything_passes_through(void **state)
 	assert_int_equal(stat(NODE, &st), syscall(SYS_newfstatat, AT_FDCWD, NODE, &st, 0));
 	assert_int_equal(access(NODE, F_OK), syscall(SYS_faccessat, AT_FDCWD, NODE, F_OK));
 	assert_fails(bad_netlink_socket(NETLINK_RDMA), ESOCKTNOSUPPORT);
-	assert_false(is_node(fd));
-	assert_fails(write(fd, "", 1), EPERM);
+	assert_true(is_node(fd));
 	close(fd);
 }
 
@@ -286,8 +285,7 @@ int main(void)
 		cmocka_unit_test(node_can_be_read_and_written_but_not_run),
 		cmocka_unit_test(null_path_is_the_kernels_to_refuse),
 		cmocka_unit_test(only_rdma_netlink_is_refused),
-		cmocka_unit_test_teardown(without_a_fabric_everything_passes_through,
-					  restore_fabric),
+		cmocka_unit_test_teardown(without_a_fabric_only_what_is_open_stays, restore_fabric),
 		cmocka_unit_test(calls_work_before_constructors),
 	};
 

@@ -80,6 +80,62 @@ static void a_buffer_from_the_allocator_is_mapped_by_the_peer(void **state)
 	expect_eq(mappings_of(pair.peer, "umbra-buffer"), 0);
 }
 
+static void poll_in_vain_step(struct side *side, void *arg)
+{
+	struct ibv_wc wc;
+
+	for (int i = 0; i < 5000; i++)
+		expect_eq(ibv_poll_cq(side->send_cq, 1, &wc), 0);
+}
+
+static void an_idle_peer_lets_go_of_a_deregistered_file(void **state)
+{
+	struct pair pair = pair_connect(NULL);
+	int fd = memfd_create("passing", MFD_CLOEXEC);
+	uint8_t *memory;
+
+	expect_ok(ftruncate(fd, 4096));
+	memory = map_file(fd, 4096, 0, PROT_READ | PROT_WRITE);
+	expect_write_arrives(pair, memory, 4096);
+	expect_eq(mappings_of(pair.peer, "passing"), 1);
+	side_deregister(pair.local);
+	side_call(pair.peer, poll_in_vain_step, NULL, 0);
+	expect_eq(mappings_of(pair.peer, "passing"), 0);
+	munmap(memory, 4096);
+	close(fd);
+}
+
+static void atomics_reach_a_file_that_is_sealed_against_new_mappings(void **state)
+{
+	int fd = memfd_create("sealed", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	struct pair pair = pair_connect(NULL);
+	uint64_t *word;
+
+	expect_ok(ftruncate(fd, 4096));
+	word = map_file(fd, 4096, 0, PROT_READ | PROT_WRITE);
+	expect_ok(fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE));
+	aim_at(pair.local, word, 4096, ACCESS_ALL);
+	post_send(pair.peer, .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .length = 8, .compare_add = 5);
+	expect_sent(pair.peer, .opcode = IBV_WC_FETCH_ADD, .byte_len = 8);
+	expect_eq(*word, 5);
+	munmap(word, 4096);
+	close(fd);
+}
+
+static void a_buffer_may_be_unmapped_before_it_is_deregistered(void **state)
+{
+	void *memory = map_private(4096, PROT_READ | PROT_WRITE);
+	struct pair pair = pair_connect(NULL);
+
+	aim_at(pair.local, memory, 4096, ACCESS_ALL);
+	post_recv(pair.local, .length = 64);
+	post_send(pair.peer, .opcode = IBV_WR_SEND, .length = 64);
+	expect_sent(pair.peer, .opcode = IBV_WC_SEND);
+	expect_ok(munmap(memory, 4096));
+	side_deregister(pair.local);
+	expect_received(pair.local, .status = IBV_WC_LOC_PROT_ERR);
+}
+
 static void the_allocator_refuses_impossible_sizes(void **state)
 {
 	expect_refused(umbradv_alloc_buf(0), EINVAL);
@@ -264,6 +320,9 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(a_buffer_from_the_allocator_is_mapped_by_the_peer),
+		TEST(an_idle_peer_lets_go_of_a_deregistered_file),
+		TEST(atomics_reach_a_file_that_is_sealed_against_new_mappings),
+		TEST(a_buffer_may_be_unmapped_before_it_is_deregistered),
 		TEST(the_allocator_refuses_impossible_sizes),
 		TEST(a_file_is_found_by_its_name_or_by_its_descriptor),
 		TEST(a_file_that_has_taken_the_name_is_left_alone),

@@ -73,6 +73,29 @@ static void finished_work_completes_before_the_flush(void **state)
 	expect_received(pair.local, .wr_id = 2, .status = IBV_WC_WR_FLUSH_ERR);
 }
 
+static void on_one_cq_the_cause_precedes_every_flush(void **state)
+{
+	struct side_config config = default_config;
+	struct pair pair;
+
+	config.one_cq = true;
+	config.cqe = 30;
+	pair = pair_connect(&config);
+	post_recv(pair.local, .length = 8);
+	post_send(pair.local, .opcode = IBV_WR_RDMA_WRITE, .length = 8, .remote_offset = -MARGIN);
+	for (int i = 0; i < 12; i++)
+		post_send(pair.local, .opcode = IBV_WR_RDMA_WRITE);
+	expect_sent(pair.local, .status = IBV_WC_REM_ACCESS_ERR);
+
+	sides_reconnect(pair.local, pair.peer);
+	post_send(pair.local, .opcode = IBV_WR_SEND);
+	post_recv(pair.local, .length = 8);
+	post_send(pair.peer, .opcode = IBV_WR_SEND, .length = 9);
+	expect_sent(pair.peer, .status = IBV_WC_REM_INV_REQ_ERR);
+	expect_state(pair.local, IBV_QPS_ERR);
+	expect_received(pair.local, .status = IBV_WC_LOC_LEN_ERR);
+}
+
 static void unsignalled_successes_before_an_error_are_not_flushed(void **state)
 {
 	struct pair pair = pair_connect(NULL);
@@ -215,6 +238,7 @@ int main(int argc, char **argv)
 		TEST(both_queues_flush_in_order_signalled_or_not),
 		TEST(queues_that_share_a_cq_flush_once_each_for_any_array_size),
 		TEST(finished_work_completes_before_the_flush),
+		TEST(on_one_cq_the_cause_precedes_every_flush),
 		TEST(unsignalled_successes_before_an_error_are_not_flushed),
 		TEST(a_post_to_a_qp_in_error_is_accepted_and_flushed),
 		TEST(receives_of_a_qp_that_never_connected_flush),

@@ -2,6 +2,10 @@
 /* Memory windows and their invalidation. The local side owns the window, and the peer uses it. */
 #include "support/window.h"
 
+#include <pthread.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
 #define START 1024
 #define LENGTH 6000
 
@@ -283,6 +287,86 @@ static void a_bound_window_keeps_its_region_busy_and_any_window_its_pd(void **st
 	}
 }
 
+struct race {
+	atomic_int arrived;
+	int spins;
+	struct ibv_mr *mr;
+	int err;
+};
+
+static void meet(struct race *race)
+{
+	for (race->arrived++; race->arrived < 2;)
+		;
+}
+
+static void *deregister_in_race(void *arg)
+{
+	struct race *race = arg;
+
+	meet(race);
+	for (volatile int i = 0; i < race->spins; i++)
+		;
+	race->err = ibv_dereg_mr(race->mr);
+	return NULL;
+}
+
+static void a_window_does_not_outlive_a_region_that_goes_during_its_bind(void **state)
+{
+	struct pair pair = pair_connect(NULL);
+	struct side *side = pair.local;
+
+	for (int round = 0; round < 200; round++) {
+		struct race race = { .spins = round * 4 };
+		struct ibv_mw_bind_info info;
+		struct ibv_mr copy;
+		pthread_t thread;
+		bool bound;
+
+		window_open(side, IBV_MW_TYPE_1);
+		info = window_range(side, START, LENGTH, ACCESS_REMOTE);
+		race.mr = side->mr;
+		copy = *side->mr;
+		info.mr = &copy;
+		expect_ok(pthread_create(&thread, NULL, deregister_in_race, &race));
+		meet(&race);
+		expect_ok(window_try_bind(side, info));
+		bound = !poll_one(side->send_cq).status;
+		expect_ok(pthread_join(thread, NULL));
+		if (!race.err)
+			side->mr = NULL;
+		if (!bound)
+			sides_reconnect(side, pair.peer);
+		else if (!race.err)
+			expect_closed(pair, side->rkey);
+		expect_ok(ibv_dealloc_mw(side->mw));
+		side->mw = NULL;
+	}
+}
+
+static void windows_stay_within_the_context_of_their_region(void **state)
+{
+	struct pair pair = connect_with_window(IBV_MW_TYPE_2);
+	struct side *side = pair.local;
+	struct ibv_context *context = expect_created(ibv_import_device(dup(side->context->cmd_fd)));
+	struct ibv_pd *pd = expect_created(ibv_import_pd(context, side->pd->handle));
+	struct ibv_mw_bind_info info = window_range(side, START, LENGTH, ACCESS_REMOTE);
+	struct ibv_mr *mr = expect_created(ibv_import_mr(pd, side->mr->handle));
+
+	expect_eq(ibv_dereg_mr(mr), EBUSY);
+	ibv_unimport_mr(mr);
+	expect_open(pair);
+	window_unbind(side);
+
+	info.mr = expect_created(ibv_reg_mr(pd, side->buf, side->config.size,
+					    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND));
+	expect_ok(window_try_bind(side, info));
+	expect_bind_error(pair);
+	expect_ok(ibv_dereg_mr(info.mr));
+	ibv_unimport_pd(pd);
+	expect_ok(ibv_close_device(context));
+}
+
 static void a_bind_waits_its_turn_and_may_be_flushed(void **state)
 {
 	struct pair pair = pair_connect(NULL);
@@ -385,6 +469,8 @@ int main(int argc, char **argv)
 		TEST(a_bind_through_a_qp_of_another_pd_fails),
 		TEST(a_type_2_window_cannot_be_bound_twice),
 		TEST(a_bound_window_keeps_its_region_busy_and_any_window_its_pd),
+		TEST(a_window_does_not_outlive_a_region_that_goes_during_its_bind),
+		TEST(windows_stay_within_the_context_of_their_region),
 		TEST(a_bind_waits_its_turn_and_may_be_flushed),
 		TEST(a_send_with_invalidate_delivers_and_closes_the_window),
 		TEST(a_send_with_invalidate_takes_effect_before_its_receiver_polls),

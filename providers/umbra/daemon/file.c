@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -29,6 +30,17 @@ int file_reopen(int fd, int flags)
 	return open(path, flags | O_CLOEXEC | O_NONBLOCK);
 }
 
+/* A seal or a file system can forbid it. */
+static bool can_map(int fd, bool write)
+{
+	void *page = mmap(NULL, 1, PROT_READ | (write ? PROT_WRITE : 0), MAP_SHARED, fd, 0);
+
+	if (page == MAP_FAILED)
+		return errno == ENOMEM;
+	munmap(page, 1);
+	return true;
+}
+
 int file_create(struct request *req)
 {
 	const struct cmd_id *cmd = req->in;
@@ -43,6 +55,10 @@ int file_create(struct request *req)
 	fd = file_reopen(req->in_fds[0], cmd->id ? O_RDWR : O_RDONLY);
 	if (fd < 0)
 		return request_refuse(req, EACCES, "the daemon cannot open the file");
+	if (!can_map(fd, cmd->id)) {
+		close(fd);
+		return request_refuse(req, EACCES, "the daemon cannot map the file");
+	}
 	file = object_create(req, SHM_FILE, sizeof(*file));
 	if (!file) {
 		close(fd);

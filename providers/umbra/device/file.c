@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "device/file.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -8,23 +9,27 @@
 
 #include "device/lane.h"
 
-/* Raw calls throughout: these mappings are no business of the application's memory hooks. */
-static void map(struct node_file *file, int fd)
+/*
+ * Returns false if it lacks room for now. Raw calls throughout: these mappings are no business of
+ * the application's memory hooks.
+ */
+static bool map(struct node_file *file, int fd)
 {
 	struct stat st;
 	long base;
 
 	if (syscall(SYS_fstat, fd, &st))
-		return;
+		return true;
 	file->length = min_u64(st.st_size, FILE_MAX_BYTES);
 	file->writable = (syscall(SYS_fcntl, fd, F_GETFL) & O_ACCMODE) == O_RDWR;
 	base = syscall(SYS_mmap, NULL, file->length, PROT_READ | (file->writable ? PROT_WRITE : 0),
 		       MAP_SHARED, fd, 0);
 	if (base == -1)
-		return;
+		return errno != ENOMEM;
 	syscall(SYS_madvise, base, file->length, MADV_DONTDUMP);
 	syscall(SYS_madvise, base, file->length, MADV_DONTFORK);
 	file->base = (char *)base;
+	return true;
 }
 
 static bool is_gone(struct node *node, uint32_t id)
@@ -69,11 +74,13 @@ struct node_file *file_map(struct node *node, uint32_t id)
 	file = *place;
 	if (!file && !node->ops->get_file(node, id, &fd)) {
 		file = calloc(1, sizeof(*file));
-		if (file) {
+		if (file && map(file, fd)) {
 			file->id = id;
-			map(file, fd);
 			*place = file;
 			node->num_files++;
+		} else {
+			free(file);
+			file = NULL;
 		}
 		sys_close(fd);
 	}

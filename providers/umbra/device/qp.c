@@ -17,6 +17,7 @@ void qp_clear_queues(struct shm_qp *qp, uint32_t epoch)
 	qp->sq.rung = 0;
 	qp->sq.draining = SQ_DRAINED;
 	qp->rq_posted = WQ_FIRST_POS;
+	qp->sq.begun_in = 0;
 	qp->responder = responder_word(epoch, 0, WQ_FIRST_POS);
 	qp->established = 0;
 	qp->remote = false;

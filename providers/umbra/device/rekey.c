@@ -96,6 +96,10 @@ static enum outcome bind_window(struct step *step, struct shm_qp *qp, uint32_t q
 		outcome = find_backing(step, &use, &view);
 		if (outcome)
 			return outcome;
+		/* A deregistration sees only the windows of its own context. */
+		if (view.client != qp->client || it.view.client != qp->client)
+			return refuse(step, use.key,
+				      "must be of the same context as the window and the QP");
 		if (length > view.length - (use.iova - view.iova))
 			return step_fail(step, IBV_WC_MW_BIND_ERR,
 					 "%" PRIu64 " bytes at %#" PRIx64

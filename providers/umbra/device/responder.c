@@ -121,6 +121,14 @@ static enum outcome check_connection(struct responder *r)
 	return STEP_OK;
 }
 
+/* Within the host, the PSN moves only at a message's end, and so cannot tell. */
+static bool has_lost_start(const struct responder *r)
+{
+	uint32_t begun_in = load_relaxed(&r->msg->from->sq.begun_in);
+
+	return begun_in && begun_in != 1 + qp_epoch(r->state);
+}
+
 static enum outcome find_target(struct responder *r)
 {
 	struct step *step = r->step;
@@ -138,6 +146,9 @@ static enum outcome find_target(struct responder *r)
 				 qp_state_name(qp_state(r->state)));
 	step->guards[GUARD_RESPONDER] = (struct guard){ &r->qp->state, r->state };
 	r->word = r->qp->responder;
+	if (unlikely(r->msg->offset) && has_lost_start(r))
+		return step_wait(step, STEP_NO_ANSWER,
+				 "the peer, QP %#x, was reset amid the message", qpn);
 	return check_connection(r);
 }
 

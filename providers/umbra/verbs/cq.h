@@ -87,9 +87,8 @@ struct receive {
 /* Finds the receive that @cqe completes. Returns false if there is none. */
 bool umbra_cq_find_receive(struct umbra_cq *cq, const struct cqe *cqe, struct receive *receive);
 
-/* Takes a receive's data from the ring to its buffers. Returns false if they are not valid. */
-bool umbra_cq_deliver(struct umbra_cq *cq, const struct receive *receive, const struct cqe *cqe,
-		      uint32_t cq_pos);
+/* Takes the next entry's data from the ring to its buffers. Returns false if they are not valid. */
+bool umbra_cq_deliver(struct umbra_cq *cq, const struct receive *receive, const struct cqe *cqe);
 
 /* A long message has come without the bulk buffers: gets them for the next ones. */
 void umbra_cq_want_bulk(struct umbra_cq *cq);

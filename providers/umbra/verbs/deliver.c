@@ -5,6 +5,7 @@
 #include "device/key.h"
 #include "verbs/cq.h"
 #include "verbs/qp.h"
+#include "verbs/range.h"
 
 /* Before this many, a program is not taken to be in the habit. */
 #define LONG_RECEIVES_FOR_BULK 8
@@ -31,8 +32,8 @@ bool umbra_cq_find_receive(struct umbra_cq *cq, const struct cqe *cqe, struct re
 	return true;
 }
 
-bool umbra_cq_deliver(struct umbra_cq *cq, const struct receive *receive, const struct cqe *cqe,
-		      uint32_t cq_pos)
+static always_inline bool deliver(struct umbra_cq *cq, const struct receive *receive,
+				  const struct cqe *cqe, uint32_t cq_pos, bool may_be_unmapped)
 {
 	const char *data =
 		cqe->place == CQE_BULK ?
@@ -57,11 +58,19 @@ bool umbra_cq_deliver(struct umbra_cq *cq, const struct receive *receive, const 
 		if (unlikely(!key_memo_serves(memo, &use)) &&
 		    !key_memorize_staged(cq->ctx->node, memo, &use))
 			break;
+		if (may_be_unmapped &&
+		    !umbra_range_populate(key_memo_address(memo, use.iova), use.length, true))
+			break;
 		copy_small(key_memo_address(memo, use.iova), data, use.length);
 		data += use.length;
 		left -= use.length;
 	}
 	return !left;
+}
+
+bool umbra_cq_deliver(struct umbra_cq *cq, const struct receive *receive, const struct cqe *cqe)
+{
+	return deliver(cq, receive, cqe, cq->reader.head, false);
 }
 
 void umbra_cq_want_bulk(struct umbra_cq *cq)
@@ -78,6 +87,7 @@ void umbra_cq_want_bulk(struct umbra_cq *cq)
 		cq->reader.ring.shm->bulk_on = 1;
 }
 
+/* A program that is tearing down may have unmapped a buffer first, which an adapter forgives. */
 static bool deliver_early(struct shm_cqe *slot, uint32_t pos, void *arg)
 {
 	struct umbra_cq *cq = arg;
@@ -85,7 +95,7 @@ static bool deliver_early(struct shm_cqe *slot, uint32_t pos, void *arg)
 	struct receive receive;
 
 	if (cqe.kind == CQE_RECV && cqe.place != CQE_DELIVERED &&
-	    umbra_cq_find_receive(cq, &cqe, &receive) && umbra_cq_deliver(cq, &receive, &cqe, pos))
+	    umbra_cq_find_receive(cq, &cqe, &receive) && deliver(cq, &receive, &cqe, pos, true))
 		slot->body.place = CQE_DELIVERED;
 	return true;
 }

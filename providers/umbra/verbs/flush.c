@@ -39,8 +39,17 @@ static void enlist(struct umbra_wq *wq)
 	lane_quiesce(node, node->id);
 }
 
+static bool has_failed_receive(struct umbra_qp *qp)
+{
+	return qp_failure_status(&qp->shm->recv_failure, qp->shm->state,
+				 load_relaxed(&qp->rq.shadow.tail)) != IBV_WC_WR_FLUSH_ERR;
+}
+
+/* The queue that has the cause goes first, as many programs stop at the first error. */
 void umbra_flush_start(struct umbra_cq *cq, struct umbra_qp *qp)
 {
+	if (qp->rq.cq == cq && has_failed_receive(qp))
+		enlist(&qp->rq);
 	if (qp->sq.cq == cq)
 		enlist(&qp->sq);
 	if (qp->rq.cq == cq)
@@ -152,7 +161,7 @@ bool umbra_flush_next(struct umbra_cq *cq, struct ibv_wc *wc)
 	if (cq->target.shm->rescan && atomic_exchange(&cq->target.shm->rescan, 0)) {
 		cq_reader_recount_markers(&cq->reader);
 		LIST_FOREACH(wq, &cq->queues, cq_link)
-			enlist(wq);
+			umbra_flush_start(cq, wq->qp);
 	}
 
 	while ((wq = TAILQ_FIRST(&cq->flushing)) && is_due(wq)) {

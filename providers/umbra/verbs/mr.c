@@ -178,6 +178,10 @@ static int check_removal(const char *verb, struct umbra_mr *mr, struct key_view 
 		return umbra_refuse(ENOENT,
 				    "%s: MR %#x has been deregistered through another context",
 				    verb, mr->key.key);
+	if (view->access & IBV_ACCESS_MW_BIND && view->client != ctx->node->id)
+		return umbra_refuse(EBUSY,
+				    "%s: MR %#x may have windows in the context that registered it",
+				    verb, mr->key.key);
 	if (view->access & IBV_ACCESS_MW_BIND && umbra_has_windows(ctx, mr->key.key))
 		return umbra_refuse(EBUSY, "%s: a memory window is still bound to MR %#x", verb,
 				    mr->key.key);
@@ -191,6 +195,8 @@ static void deactivate(struct umbra_mr *mr, const struct key_view *view, bool fr
 	struct umbra_pd *pd = to_umbra_pd(mr->abi.ibv.pd);
 
 	umbra_key_revoke(ctx, mr->key.entry);
+	if (view->access & IBV_ACCESS_MW_BIND)
+		umbra_close_windows(ctx, mr->key.key);
 	pd->shm->users--;
 	if (dm)
 		dm->users--;
@@ -290,11 +296,13 @@ void umbra_unimport_mr(struct ibv_mr *ibmr)
 {
 	struct umbra_context *ctx = to_umbra_context(ibmr->context);
 	struct umbra_mr *mr = to_umbra_mr(ibmr);
-	struct key_view view;
+	struct key_view view = { 0 };
 
 	if (mr->abi.type != ABI_MR_IMPORTED && !umbra_is_inherited(mr->key.forks) &&
-	    !read_region(ctx, mr->key.key, &view))
+	    !read_region(ctx, mr->key.key, &view)) {
+		umbra_file_put(ctx, view.file);
 		umbra_key_put(ctx, &ctx->num_mrs, &mr->key);
+	}
 	umbra_pd_unref(to_umbra_pd(ibmr->pd));
 	free(mr);
 }

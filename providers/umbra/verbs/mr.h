@@ -22,4 +22,7 @@ struct ibv_mr *umbra_make_mr(const char *verb, struct ibv_pd *ibpd, struct key_v
 /* Whether a window is bound to the region that has @key. */
 bool umbra_has_windows(struct umbra_context *ctx, uint32_t key);
 
+/* After the region's revocation: unbinds those whose bind has raced with it. */
+void umbra_close_windows(struct umbra_context *ctx, uint32_t key);
+
 #endif

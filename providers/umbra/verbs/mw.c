@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "device/lane.h"
 #include "device/names.h"
 #include "verbs/mr.h"
 #include "verbs/post.h"
@@ -29,9 +30,7 @@ static enum key_role role_of(enum ibv_mw_type type)
 struct ibv_mw *umbra_alloc_mw(struct ibv_pd *ibpd, enum ibv_mw_type type)
 {
 	struct umbra_context *ctx = to_umbra_context(ibpd->context);
-	struct key_view view = { .pd = ibpd->handle,
-
-				 .role = role_of(type) };
+	struct key_view view = { .pd = ibpd->handle, .role = role_of(type) };
 	struct umbra_mw *mw;
 
 	if (umbra_check_pd("ibv_alloc_mw", ibpd->context, ibpd))
@@ -95,6 +94,23 @@ bool umbra_has_windows(struct umbra_context *ctx, uint32_t key)
 			break;
 	pthread_mutex_unlock(&ctx->lock);
 	return mw;
+}
+
+void umbra_close_windows(struct umbra_context *ctx, uint32_t key)
+{
+	struct umbra_mw *mw;
+	bool closed = false;
+
+	pthread_mutex_lock(&ctx->lock);
+	LIST_FOREACH(mw, &ctx->windows, link) {
+		uint64_t state = mw->key.entry->state;
+
+		while (state & KEY_VALID && mw->key.entry->parent == key)
+			closed |= key_seize(mw->key.entry, &state, 0);
+	}
+	pthread_mutex_unlock(&ctx->lock);
+	if (closed)
+		lane_quiesce(ctx->node, ctx->node->id);
 }
 
 int umbra_set_bind(struct send_wqe *wqe, struct ibv_mw *mw, enum ibv_mw_type type, uint32_t rkey,

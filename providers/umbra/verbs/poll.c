@@ -2,6 +2,7 @@
 /* Polling: a completion entry names its queue and position, and the shadow entry has the rest. */
 #include <errno.h>
 
+#include "device/file.h"
 #include "device/nap.h"
 #include "verbs/flush.h"
 #include "verbs/keys.h"
@@ -102,8 +103,7 @@ static bool complete_recv(struct umbra_cq *cq, const struct cqe *cqe, struct ibv
 	if (unlikely(!umbra_cq_find_receive(cq, cqe, &receive) ||
 		     (receive.wq && cqe->pos != load_relaxed(&receive.wq->shadow.tail))))
 		return false;
-	if (cqe->place != CQE_DELIVERED &&
-	    unlikely(!umbra_cq_deliver(cq, &receive, cqe, cq->reader.head)))
+	if (cqe->place != CQE_DELIVERED && unlikely(!umbra_cq_deliver(cq, &receive, cqe)))
 		status = IBV_WC_LOC_PROT_ERR;
 	if (receive.srq) {
 		entry = umbra_srq_retire(receive.srq, cqe->pos);
@@ -240,6 +240,7 @@ static void note_empty_poll(struct umbra_cq *cq)
 	if (unlikely(polls >= POLLS_BEFORE_YIELD)) {
 		polls -= POLLS_PER_YIELD;
 		umbra_keys_tend(cq->ctx);
+		file_sweep(cq->ctx->node, false);
 		sys_yield();
 	}
 	store_relaxed(&cq->empty_polls, polls);
