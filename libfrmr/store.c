@@ -140,6 +140,13 @@ static int fill(struct frmr_store *store, size_t level)
 	return store->total < level ? create(store, level - store->total) : 0;
 }
 
+/* Handles that are being made count, or a create that calls the library could recurse for ever. */
+static void restore_floor(struct frmr_store *store)
+{
+	if (store->pinned > store->creating)
+		fill(store, store->pinned - store->creating);
+}
+
 /* Destroys inactive handles, down to the floor. Drops the lock around each batch. */
 static void destroy_inactive(struct frmr_store *store)
 {
@@ -245,7 +252,7 @@ void frmr_pool_drop(struct frmr_pool *pool)
 	pthread_mutex_lock(&store->lock);
 	store->total--;
 	trim_reserve(store);
-	fill(store, store->pinned);
+	restore_floor(store);
 	pthread_mutex_unlock(&store->lock);
 }
 
@@ -262,7 +269,7 @@ int frmr_pool_pin(struct frmr_pool *pool, uint64_t count)
 	if (!err) {
 		store->pinned = count;
 		/* Handles may have gone while create ran, under the old floor. */
-		fill(store, store->pinned);
+		restore_floor(store);
 	}
 	pthread_mutex_unlock(&store->lock);
 	return err;
@@ -273,7 +280,7 @@ void frmr_store_age(struct frmr_store *store)
 	pthread_mutex_lock(&store->lock);
 	destroy_inactive(store);
 	deactivate(store);
-	fill(store, store->pinned);
+	restore_floor(store);
 	pthread_mutex_unlock(&store->lock);
 }
 

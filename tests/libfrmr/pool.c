@@ -198,6 +198,25 @@ static void callbacks_run_with_no_lock_held(void **state)
 	fake_close(fake);
 }
 
+static void age_once(struct fake *fake)
+{
+	fake->hook = NULL;
+	fake_age(fake);
+}
+
+static void a_floor_counts_the_handles_that_are_being_made(void **state)
+{
+	struct fake *fake = fake_open(1, false);
+	struct frmr_pool *pool = must_get(fake, SIZE(1));
+
+	assert_int_equal(frmr_pool_pin(pool, 1), 0);
+	fake->hook = age_once;
+	fake_drop(fake, pool, must_pop(fake, pool));
+	assert_null(fake->hook);
+	assert_counts(pool, 1, 0);
+	fake_close(fake);
+}
+
 static void miss_meanwhile(struct fake *fake)
 {
 	fake->hook = NULL;
@@ -229,6 +248,7 @@ int main(void)
 		cmocka_unit_test(a_floor_past_the_limit_changes_nothing),
 		cmocka_unit_test(destroying_a_set_spares_handles_in_use),
 		cmocka_unit_test(callbacks_run_with_no_lock_held),
+		cmocka_unit_test(a_floor_counts_the_handles_that_are_being_made),
 		cmocka_unit_test(overlapping_batches_both_find_room),
 	};
 
