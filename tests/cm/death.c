@@ -39,6 +39,29 @@ static void wait_for_a_completion_ends(struct side *side, void *arg)
 	peer_finish(other, NULL, 0);
 }
 
+static void unread_event_goes_with_its_cq(struct side *side, void *arg)
+{
+	struct rdma_cm_id *id = bound_id(RDMA_PS_TCP, HOME, 0);
+	struct ibv_comp_channel *events = expect_created(ibv_create_comp_channel(id->verbs));
+	struct ibv_cq *cq = expect_created(ibv_create_cq(id->verbs, 1, NULL, events, 0));
+	struct ibv_qp_init_attr init = {
+		.send_cq = cq, .recv_cq = cq, .cap = { 1, 1, 1, 1 }, .qp_type = IBV_QPT_RC
+	};
+	struct ibv_recv_wr wr = { 0 }, *bad;
+	void *context;
+
+	expect_ok(rdma_create_qp(id, NULL, &init));
+	expect_ok(ibv_req_notify_cq(cq, false));
+	expect_ok(ibv_post_recv(id->qp, &wr, &bad));
+	expect_ok(ibv_modify_qp(id->qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR },
+				IBV_QP_STATE));
+	expect_true(readable_within(events->fd, PATIENCE_MS));
+	kill_fabric_daemon();
+	rdma_destroy_qp(id);
+	expect_ok(ibv_destroy_cq(cq));
+	expect_fails(ibv_get_cq_event(events, &cq, &context), EIO);
+}
+
 static void each_id_is_removed_once_and_can_be_torn_down(struct side *side, void *arg)
 {
 	struct rdma_cm_id *ids[4] = { listener(RDMA_PS_TCP, HOME, 0),
@@ -101,6 +124,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cm_test(context_gets_one_fatal_event),
 		cm_test(wait_for_a_completion_ends),
+		cm_test(unread_event_goes_with_its_cq),
 		cm_test(each_id_is_removed_once_and_can_be_torn_down),
 		cm_test(synchronous_call_fails),
 		cm_test(new_channel_gets_a_new_daemon_and_the_old_one_stays_dead),

@@ -61,6 +61,12 @@ static void address_that_goes_changes_the_gids_and_cannot_be_bound(struct side *
 	expect_true(readable_within(context->async_fd, PATIENCE_MS));
 	expect_ok(ibv_get_async_event(context, &event));
 	expect_eq(event.event_type, IBV_EVENT_GID_CHANGE);
+	for (int i = 0; i < 8; i++) {
+		union ibv_gid gid;
+
+		expect_ok(ibv_query_gid(context, 1, i, &gid));
+		expect_true(memcmp(&gid.raw[10], "\xff\xff\x0a\x02\x00\x01", 6));
+	}
 	expect_fails(rdma_bind_addr(new_id(RDMA_PS_TCP), address(RIGHT, 0)), EADDRNOTAVAIL);
 }
 

@@ -34,7 +34,11 @@ unsigned int cm_raise_addr_change(int ifindex)
 	return 0;
 }
 
-void device_set_gids(const uint8_t gids[UMBRA_GID_TABLE_LEN][16])
+void device_announce_gids(void)
+{
+}
+
+bool device_set_gids(const uint8_t gids[UMBRA_GID_TABLE_LEN][16])
 {
 	char text[INET6_ADDRSTRLEN];
 
@@ -43,6 +47,7 @@ void device_set_gids(const uint8_t gids[UMBRA_GID_TABLE_LEN][16])
 			printf("%s%d=%s", i ? " " : "", i,
 			       inet_ntop(AF_INET6, gids[i], text, sizeof(text)));
 	putchar('\n');
+	return true;
 }
 
 static void forbid_sockets(void)

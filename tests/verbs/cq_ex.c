@@ -140,6 +140,24 @@ static void a_timestamp_tells_when_the_work_completed_not_when_it_was_polled(voi
 	}
 }
 
+static void flushes_have_one_timestamp_however_late_they_are_polled(void **state)
+{
+	struct pair pair = pair_connect(NULL);
+	struct ibv_cq_ex *cq = extend(pair, WITH_TIMESTAMPS);
+	uint64_t times[2];
+
+	post_recv(pair.local, .length = 8);
+	post_recv(pair.local, .length = 8);
+	side_move(pair.local, IBV_QPS_ERR);
+	for (int i = 0; i < 2; i++) {
+		expect_ok(ibv_start_poll(cq, &poll_attr));
+		times[i] = ibv_wc_read_completion_ts(cq);
+		ibv_end_poll(cq);
+	}
+	expect_ge(times[0], 1);
+	expect_eq(times[1], times[0]);
+}
+
 static void fields_that_the_device_lacks_cannot_be_asked_for(void **state)
 {
 	struct ibv_context *context = side_open(NULL)->context;
@@ -251,6 +269,7 @@ int main(int argc, char **argv)
 		TEST(the_readers_give_what_a_plain_poll_would),
 		TEST(a_batch_takes_only_what_it_has_shown),
 		TEST(a_timestamp_tells_when_the_work_completed_not_when_it_was_polled),
+		TEST(flushes_have_one_timestamp_however_late_they_are_polled),
 		TEST(fields_that_the_device_lacks_cannot_be_asked_for),
 		TEST(resizing_keeps_the_completions_and_their_data),
 		TEST(resizing_under_a_streaming_peer_loses_nothing),

@@ -136,6 +136,26 @@ static void a_buffer_may_be_unmapped_before_it_is_deregistered(void **state)
 	expect_received(pair.local, .status = IBV_WC_LOC_PROT_ERR);
 }
 
+static void or_before_a_qp_on_its_cq_is_destroyed(void **state)
+{
+	void *memory = map_private(4096, PROT_READ | PROT_WRITE);
+	struct pair pair = pair_connect(NULL);
+	struct side branch, *other = side_spawn(NULL);
+
+	aim_at(pair.local, memory, 4096, ACCESS_ALL);
+	branch = *pair.local;
+	side_create_qp(&branch);
+	sides_reconnect(&branch, other);
+	for (int i = 0; i < 8; i++) {
+		post_recv(i ? &branch : pair.local, .length = 64);
+		post_send(i ? other : pair.peer, .opcode = IBV_WR_SEND, .length = 64);
+		expect_sent(i ? other : pair.peer, .opcode = IBV_WC_SEND);
+	}
+	expect_ok(munmap(memory, 4096));
+	side_destroy_qp(&branch);
+	expect_received(pair.local, .status = IBV_WC_LOC_PROT_ERR);
+}
+
 static void the_allocator_refuses_impossible_sizes(void **state)
 {
 	expect_refused(umbradv_alloc_buf(0), EINVAL);
@@ -323,6 +343,7 @@ int main(int argc, char **argv)
 		TEST(an_idle_peer_lets_go_of_a_deregistered_file),
 		TEST(atomics_reach_a_file_that_is_sealed_against_new_mappings),
 		TEST(a_buffer_may_be_unmapped_before_it_is_deregistered),
+		TEST(or_before_a_qp_on_its_cq_is_destroyed),
 		TEST(the_allocator_refuses_impossible_sizes),
 		TEST(a_file_is_found_by_its_name_or_by_its_descriptor),
 		TEST(a_file_that_has_taken_the_name_is_left_alone),

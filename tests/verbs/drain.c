@@ -41,6 +41,32 @@ static void sqd_holds_new_requests_until_rts_and_still_receives(void **state)
 	}
 }
 
+/* The daemon runs a queue that has waited, so the state changes in the middle of requests. */
+static void sqd_fails_no_atomic_that_is_under_way(void **state)
+{
+	struct side_config config = default_config;
+	const uint32_t count = 500;
+	struct pair pair;
+
+	config.cap.max_send_wr = count + 1;
+	pair = pair_connect(&config);
+	for (int round = 0; round < 20; round++) {
+		store_word(pair.local, 0, 0);
+		post_send(pair.local, .opcode = IBV_WR_SEND, .unsignalled = true);
+		for (uint32_t i = 1; i <= count; i++)
+			post_send(pair.local, .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .length = 8,
+				  .compare_add = 1, .unsignalled = i < count);
+		post_recv(pair.peer);
+		for (uint64_t since = now_us(); !load_word(pair.local, 0);)
+			expect_ge(PATIENCE_MS * 1000UL, now_us() - since);
+		drain(pair.local, true);
+		expect_async_event(pair.local, IBV_EVENT_SQ_DRAINED);
+		resume(pair.local);
+		expect_sent(pair.local, .opcode = IBV_WC_FETCH_ADD, .byte_len = 8);
+		expect_received(pair.peer, .opcode = IBV_WC_RECV);
+	}
+}
+
 static void the_drained_event_comes_once_for_each_request_for_it(void **state)
 {
 	struct side *side = pair_connect(NULL).local;
@@ -87,6 +113,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(sqd_holds_new_requests_until_rts_and_still_receives),
+		TEST(sqd_fails_no_atomic_that_is_under_way),
 		TEST(the_drained_event_comes_once_for_each_request_for_it),
 		TEST(retry_counts_can_be_changed_in_sqd_alone),
 		TEST(requests_held_in_sqd_are_flushed_in_err),

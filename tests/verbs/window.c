@@ -383,6 +383,22 @@ static void a_bind_waits_its_turn_and_may_be_flushed(void **state)
 	expect_closed(pair, side->rkey);
 }
 
+static void a_waiting_bind_does_not_open_the_next_window_of_its_pool(void **state)
+{
+	struct pair pair = pair_connect(NULL);
+	struct side *side = pair.local;
+
+	window_open(side, IBV_MW_TYPE_2);
+	post_send(side, .opcode = IBV_WR_SEND);
+	expect_ok(window_try_bind(side, window_range(side, START, LENGTH, ACCESS_REMOTE)));
+	expect_ok(ibv_dealloc_mw(side->mw));
+	side->mw = expect_created(ibv_alloc_mw(side->pd, IBV_MW_TYPE_2));
+	post_recv(pair.peer);
+	expect_sent(side, .opcode = IBV_WC_SEND);
+	expect_bind_error(pair);
+	expect_closed(pair, side->rkey);
+}
+
 static void a_send_with_invalidate_delivers_and_closes_the_window(void **state)
 {
 	static const uint32_t lengths[] = { 0, 8, 200, 20000 };
@@ -472,6 +488,7 @@ int main(int argc, char **argv)
 		TEST(a_window_does_not_outlive_a_region_that_goes_during_its_bind),
 		TEST(windows_stay_within_the_context_of_their_region),
 		TEST(a_bind_waits_its_turn_and_may_be_flushed),
+		TEST(a_waiting_bind_does_not_open_the_next_window_of_its_pool),
 		TEST(a_send_with_invalidate_delivers_and_closes_the_window),
 		TEST(a_send_with_invalidate_takes_effect_before_its_receiver_polls),
 		TEST(only_the_current_key_of_a_type_2_window_can_be_invalidated),

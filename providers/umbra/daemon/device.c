@@ -81,9 +81,8 @@ int device_init(uint64_t node_guid)
 	return lane_reserve(&node);
 }
 
-void device_set_gids(const uint8_t gids[UMBRA_GID_TABLE_LEN][16])
+bool device_set_gids(const uint8_t gids[UMBRA_GID_TABLE_LEN][16])
 {
-	struct client *client;
 	bool changed = false;
 
 	for (unsigned int i = 0; i < UMBRA_GID_TABLE_LEN; i++) {
@@ -93,7 +92,13 @@ void device_set_gids(const uint8_t gids[UMBRA_GID_TABLE_LEN][16])
 		changed |= !gid_equal(gid, gid_load(&node.fabric->gids[i]));
 		gid_store(&node.fabric->gids[i], gid);
 	}
-	if (changed)
-		TAILQ_FOREACH(client, &clients, link)
-			client_raise(client, UMBRA_PORT, IBV_EVENT_GID_CHANGE);
+	return changed;
+}
+
+void device_announce_gids(void)
+{
+	struct client *client;
+
+	TAILQ_FOREACH(client, &clients, link)
+		client_raise(client, UMBRA_PORT, IBV_EVENT_GID_CHANGE);
 }

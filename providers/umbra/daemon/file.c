@@ -30,14 +30,14 @@ int file_reopen(int fd, int flags)
 	return open(path, flags | O_CLOEXEC | O_NONBLOCK);
 }
 
-/* A seal or a file system can forbid it. */
-static bool can_map(int fd, bool write)
+/* A seal or a file system can forbid it. With huge pages, only a whole block can be unmapped. */
+static bool can_map(int fd, size_t block, bool write)
 {
-	void *page = mmap(NULL, 1, PROT_READ | (write ? PROT_WRITE : 0), MAP_SHARED, fd, 0);
+	void *page = mmap(NULL, block, PROT_READ | (write ? PROT_WRITE : 0), MAP_SHARED, fd, 0);
 
 	if (page == MAP_FAILED)
 		return errno == ENOMEM;
-	munmap(page, 1);
+	munmap(page, block);
 	return true;
 }
 
@@ -55,7 +55,7 @@ int file_create(struct request *req)
 	fd = file_reopen(req->in_fds[0], cmd->id ? O_RDWR : O_RDONLY);
 	if (fd < 0)
 		return request_refuse(req, EACCES, "the daemon cannot open the file");
-	if (!can_map(fd, cmd->id)) {
+	if (!can_map(fd, st.st_blksize, cmd->id)) {
 		close(fd);
 		return request_refuse(req, EACCES, "the daemon cannot map the file");
 	}

@@ -203,19 +203,22 @@ static bool read_host(struct gid_table *table)
 	return true;
 }
 
-/* The device learns first, so that a program can use any new GID that it finds in the tree. */
+/* A program can use any GID that it finds in the tree, and finds there any that it hears of. */
 static int install(const struct gid_table *table)
 {
 	uint8_t gids[UMBRA_GID_TABLE_LEN][16];
+	bool changed;
 	int err = 0;
 
 	for (int i = 0; i < UMBRA_GID_TABLE_LEN; i++)
 		memcpy(gids[i], &table->entry[i].gid, sizeof(gids[i]));
-	device_set_gids((const uint8_t(*)[16])gids);
+	changed = device_set_gids((const uint8_t(*)[16])gids);
 	current = *table;
 
 	for (int i = 0; !err && i < UMBRA_GID_TABLE_LEN; i++)
 		err = sysfs_write_gid(i, &table->entry[i]);
+	if (changed)
+		device_announce_gids();
 	return err;
 }
 

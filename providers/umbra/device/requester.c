@@ -107,6 +107,17 @@ static void plan_part(struct request_msg *msg)
 		msg->part = STEP_BYTES;
 }
 
+/* A request that has begun is finished in SQD too, so the guard follows the QP there and back. */
+static bool goes_on(struct guard *guard)
+{
+	uint64_t now = *guard->word;
+
+	if (!qp_same_epoch(now, guard->value) || qp_state(now) > IBV_QPS_SQD)
+		return false;
+	guard->value = now;
+	return true;
+}
+
 /* The word has changed, so this cannot start again: a cancelled copy is simply repeated. */
 static enum outcome store_old_value(struct step *step, struct request_msg *msg)
 {
@@ -119,7 +130,8 @@ static enum outcome store_old_value(struct step *step, struct request_msg *msg)
 	sgl_add(&value, span_of_buffer(&msg->old_value, sizeof(msg->old_value)));
 	do {
 		result = sgl_copy(step, &msg->local, &value, 0, sizeof(msg->old_value), false);
-	} while (result == COPY_AGAIN && step_still_valid(step) && sgl_still_valid(&msg->local));
+	} while (result == COPY_AGAIN && goes_on(&step->guards[GUARD_REQUESTER]) &&
+		 sgl_still_valid(&msg->local));
 
 	if (likely(!result))
 		return STEP_OK;

@@ -38,7 +38,7 @@ void umbra_cq_purge(struct umbra_cq *cq, uint32_t qpn, uint32_t srq)
 	cq->recent = NULL;
 	cq_reader_sweep(&cq->reader, survives, &(struct purge){ cq, qpn, srq });
 	for (uint32_t i = backlog->first; i < backlog->end; i++)
-		if (backlog->entries[i].wc.qp_num != qpn)
+		if (srq ? backlog->entries[i].srq != srq : backlog->entries[i].wc.qp_num != qpn)
 			backlog->entries[end++] = backlog->entries[i];
 	backlog->end = end;
 }
@@ -89,11 +89,13 @@ int umbra_cq_drain(struct umbra_cq *cq)
 			err = ENOMEM;
 			break;
 		}
-		next = &backlog->entries[backlog->end];
+		next = cq->draining = &backlog->entries[backlog->end];
+		next->srq = 0;
 		if (!umbra_cq_next(cq, &next->wc, &next->time))
 			break;
 		backlog->end++;
 	}
+	cq->draining = NULL;
 	cq_reader_commit(&cq->reader);
 	return err;
 }

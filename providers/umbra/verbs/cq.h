@@ -17,6 +17,7 @@ struct umbra_wq;
 struct completion {
 	struct ibv_wc wc;
 	uint64_t time;
+	uint32_t srq; /* in a backlog: that it came from, or zero */
 };
 
 /* Completions that have left the ring before they were polled. */
@@ -45,6 +46,7 @@ struct umbra_cq {
 
 	struct spinlock lock; /* for all below, and for the poller's side of its work queues */
 	struct backlog backlog;
+	struct completion *draining; /* the backlog's entry that is being made, or NULL */
 	struct cq_reader reader;
 	struct pace pace;
 	struct shm_bulk *bulk; /* or NULL */

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "device/file.h"
@@ -86,6 +87,13 @@ int umbra_import_object(struct umbra_context *ctx, const char *verb, enum shm_ta
 	return umbra_command(ctx, verb, &call);
 }
 
+/* They may point to what is destroyed, and a dead daemon cannot pick those out. */
+static void discard_events(int fd)
+{
+	while (syscall(SYS_recvfrom, fd, &(char){ 0 }, 1, MSG_DONTWAIT, NULL, NULL) > 0)
+		;
+}
+
 int umbra_destroy_object(struct umbra_context *ctx, const char *verb, enum shm_table table,
 			 uint32_t id, struct ibv_comp_channel *channel,
 			 struct cmd_destroyed *events)
@@ -112,6 +120,8 @@ int umbra_destroy_object(struct umbra_context *ctx, const char *verb, enum shm_t
 	}
 	if (err == EBUSY || err == EINVAL)
 		return umbra_refuse(err, "%s: %s", verb, call.why);
+	for (unsigned int i = 0; err == EIO && i < call.num_in_fds; i++)
+		discard_events(fds[i]);
 	if (events)
 		*events = err ? (struct cmd_destroyed){ 0 } : reply;
 	return 0;

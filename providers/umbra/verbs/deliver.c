@@ -32,6 +32,7 @@ bool umbra_cq_find_receive(struct umbra_cq *cq, const struct cqe *cqe, struct re
 	return true;
 }
 
+/* A program that is tearing down may have unmapped a buffer first, which an adapter forgives. */
 static always_inline bool deliver(struct umbra_cq *cq, const struct receive *receive,
 				  const struct cqe *cqe, uint32_t cq_pos, bool may_be_unmapped)
 {
@@ -70,7 +71,7 @@ static always_inline bool deliver(struct umbra_cq *cq, const struct receive *rec
 
 bool umbra_cq_deliver(struct umbra_cq *cq, const struct receive *receive, const struct cqe *cqe)
 {
-	return deliver(cq, receive, cqe, cq->reader.head, false);
+	return deliver(cq, receive, cqe, cq->reader.head, cq->draining);
 }
 
 void umbra_cq_want_bulk(struct umbra_cq *cq)
@@ -87,7 +88,6 @@ void umbra_cq_want_bulk(struct umbra_cq *cq)
 		cq->reader.ring.shm->bulk_on = 1;
 }
 
-/* A program that is tearing down may have unmapped a buffer first, which an adapter forgives. */
 static bool deliver_early(struct shm_cqe *slot, uint32_t pos, void *arg)
 {
 	struct umbra_cq *cq = arg;

@@ -112,6 +112,7 @@ static int post_reg_mr(struct ibv_qp *ibqp, const struct umbradv_reg_wr *wr)
 		batch.wqe->remote_addr = wr->iova;
 		batch.wqe->count = wr->num_sge;
 		umbra_copy_sges((struct wqe_sge *)(batch.wqe + 1), wr->sg_list, wr->num_sge);
+		umbra_key_note_queued(&mr->key, qp->qpn);
 		mr->dv.lkey = batch.wqe->rkey;
 		mr->dv.rkey = batch.wqe->rkey;
 	}

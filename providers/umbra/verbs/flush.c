@@ -30,6 +30,7 @@ static void enlist(struct umbra_wq *wq)
 	if (wq->flushing || !is_in_error(wq) || !umbra_wq_has_requests(wq))
 		return;
 	wq->flushing = true;
+	wq->flush_time = umbra_now();
 	if (wq == &wq->qp->rq && wq->qp->owns_srq)
 		wq->qp->srq->must_recall = true;
 	wq->flush_from = cq_reader_end(&wq->cq->reader);
@@ -154,7 +155,7 @@ static bool is_due(struct umbra_wq *wq)
 	return (int32_t)(reader->head - wq->flush_from) >= 0;
 }
 
-bool umbra_flush_next(struct umbra_cq *cq, struct ibv_wc *wc)
+bool umbra_flush_next(struct umbra_cq *cq, struct ibv_wc *wc, uint64_t *time)
 {
 	struct umbra_wq *wq;
 
@@ -169,6 +170,8 @@ bool umbra_flush_next(struct umbra_cq *cq, struct ibv_wc *wc)
 
 		if (!produced || !umbra_wq_has_requests(wq))
 			umbra_flush_cancel(wq);
+		if (time)
+			*time = wq->flush_time;
 		if (produced)
 			return true;
 	}

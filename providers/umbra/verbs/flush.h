@@ -22,7 +22,7 @@ void umbra_explain_completion(const char *what, const struct shadow_entry *entry
 			      const struct ibv_wc *wc, const char *why);
 
 /* Produces the next flush completion, if there is one. */
-bool umbra_flush_next(struct umbra_cq *cq, struct ibv_wc *wc);
+bool umbra_flush_next(struct umbra_cq *cq, struct ibv_wc *wc, uint64_t *time);
 
 static inline bool umbra_flush_pending(struct umbra_cq *cq)
 {

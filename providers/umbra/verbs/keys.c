@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "device/lane.h"
+#include "device/qp.h"
 #include "verbs/cq.h"
 #include "verbs/fault.h"
 
@@ -188,6 +189,7 @@ int umbra_key_get(struct umbra_context *ctx, const char *verb, uint32_t pool,
 	umbra_keys_tend(ctx);
 	key->forks = umbra_forks;
 	key->pool = pool;
+	key->queued_on = 0;
 	err = (*count)++ < limit ? pop(ctx, key) : ENOMEM;
 	if (likely(!err))
 		return 0;
@@ -216,6 +218,17 @@ void umbra_key_revoke(struct umbra_context *ctx, struct shm_key *entry)
 	}
 }
 
+/* Such a request would take the entry's next owner for its own. */
+static bool may_be_queued(struct umbra_context *ctx, const struct umbra_key *key)
+{
+	struct shm_qp *qp;
+
+	if (!key->queued_on || key->queued_on == UINT32_MAX)
+		return key->queued_on;
+	qp = node_object(ctx->node, SHM_QP, key->queued_on);
+	return qp && qp->sq.done != qp->sq.posted;
+}
+
 void umbra_key_put(struct umbra_context *ctx, _Atomic uint32_t *count, const struct umbra_key *key)
 {
 	struct frmr_pool *pool = ctx->keys->pools[key->pool];
@@ -223,7 +236,7 @@ void umbra_key_put(struct umbra_context *ctx, _Atomic uint32_t *count, const str
 	uint64_t handle = (key->key & ~KEY_LAST_TAG) | tag;
 
 	/* An entry is retired before its tag repeats. */
-	if (tag != KEY_LAST_TAG && !ctx->keys->unpooled) {
+	if (tag != KEY_LAST_TAG && !ctx->keys->unpooled && !may_be_queued(ctx, key)) {
 		frmr_pool_push(pool, handle + 1);
 	} else {
 		destroy_keys(ctx, NULL, &handle, 1);

@@ -11,7 +11,13 @@ struct umbra_key {
 	uint32_t key;
 	uint32_t pool;
 	unsigned int forks;
+	uint32_t queued_on; /* the QP that has had requests to change it; zero; or UINT32_MAX */
 };
+
+static inline void umbra_key_note_queued(struct umbra_key *key, uint32_t qpn)
+{
+	key->queued_on = !key->queued_on || key->queued_on == qpn ? qpn : UINT32_MAX;
+}
 
 int umbra_keys_init(struct umbra_context *ctx);
 void umbra_keys_cleanup(struct umbra_context *ctx);

@@ -113,8 +113,8 @@ void umbra_close_windows(struct umbra_context *ctx, uint32_t key)
 		lane_quiesce(ctx->node, ctx->node->id);
 }
 
-int umbra_set_bind(struct send_wqe *wqe, struct ibv_mw *mw, enum ibv_mw_type type, uint32_t rkey,
-		   const struct ibv_mw_bind_info *info)
+int umbra_set_bind(struct umbra_qp *qp, struct send_wqe *wqe, struct ibv_mw *mw,
+		   enum ibv_mw_type type, uint32_t rkey, const struct ibv_mw_bind_info *info)
 {
 	uint32_t allowed = ACCESS_OF_WINDOWS & ~(type == IBV_MW_TYPE_1 ? IBV_ACCESS_ZERO_BASED : 0);
 
@@ -135,6 +135,7 @@ int umbra_set_bind(struct send_wqe *wqe, struct ibv_mw *mw, enum ibv_mw_type typ
 	wqe->bind.length = info->length;
 	wqe->bind.lkey = info->mr ? info->mr->lkey : 0;
 	wqe->bind.role = role_of(type);
+	umbra_key_note_queued(&to_umbra_mw(mw)->key, qp->qpn);
 	return 0;
 }
 
@@ -145,7 +146,8 @@ int umbra_bind_mw(struct ibv_qp *ibqp, struct ibv_mw *ibmw, struct ibv_mw_bind *
 
 	umbra_batch_start(&batch, to_umbra_qp(ibqp));
 	if (umbra_batch_add(&batch, IBV_WR_BIND_MW, bind->wr_id, bind->send_flags))
-		batch.err = umbra_set_bind(batch.wqe, ibmw, IBV_MW_TYPE_1, rkey, &bind->bind_info);
+		batch.err = umbra_set_bind(batch.qp, batch.wqe, ibmw, IBV_MW_TYPE_1, rkey,
+					   &bind->bind_info);
 	if (!batch.err)
 		ibmw->rkey = rkey;
 	return umbra_batch_commit(&batch, !batch.err);

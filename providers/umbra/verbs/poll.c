@@ -107,6 +107,8 @@ static bool complete_recv(struct umbra_cq *cq, const struct cqe *cqe, struct ibv
 		status = IBV_WC_LOC_PROT_ERR;
 	if (receive.srq) {
 		entry = umbra_srq_retire(receive.srq, cqe->pos);
+		if (unlikely(cq->draining))
+			cq->draining->srq = cqe->srq;
 	} else {
 		entry = *shadow_at(&receive.wq->shadow, cqe->pos);
 		shadow_retire(&receive.wq->shadow, cqe->pos);
@@ -161,11 +163,8 @@ __attribute__((noinline)) bool umbra_cq_next(struct umbra_cq *cq, struct ibv_wc 
 		struct cqe cqe;
 		bool produced;
 
-		if (umbra_flush_pending(cq) && umbra_flush_next(cq, wc)) {
-			if (time)
-				*time = umbra_now();
+		if (umbra_flush_pending(cq) && umbra_flush_next(cq, wc, time))
 			return true;
-		}
 		slot = cq_reader_peek(&cq->reader);
 		if (!slot)
 			return false;

@@ -38,7 +38,7 @@ void umbra_batch_append_inline(struct send_batch *batch, const void *data, size_
 /* Posts the first @count requests and lets go of the queue. Returns batch->err. */
 int umbra_batch_commit(struct send_batch *batch, uint32_t count);
 
-int umbra_set_bind(struct send_wqe *wqe, struct ibv_mw *mw, enum ibv_mw_type type, uint32_t rkey,
-		   const struct ibv_mw_bind_info *info);
+int umbra_set_bind(struct umbra_qp *qp, struct send_wqe *wqe, struct ibv_mw *mw,
+		   enum ibv_mw_type type, uint32_t rkey, const struct ibv_mw_bind_info *info);
 
 #endif

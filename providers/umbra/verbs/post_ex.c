@@ -161,7 +161,7 @@ static void wr_bind_mw(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
 	struct send_batch *batch = batch_of(ex);
 
 	if (!batch->err)
-		batch->err = umbra_set_bind(wqe, mw, IBV_MW_TYPE_2, rkey, info);
+		batch->err = umbra_set_bind(batch->qp, wqe, mw, IBV_MW_TYPE_2, rkey, info);
 }
 
 static void wr_send_tso(struct ibv_qp_ex *ex, void *header, uint16_t header_size, uint16_t mss)

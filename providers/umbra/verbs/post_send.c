@@ -113,7 +113,7 @@ int umbra_batch_commit(struct send_batch *batch, uint32_t count)
 	return err;
 }
 
-static int set_operands(struct send_wqe *wqe, const struct ibv_send_wr *wr,
+static int set_operands(struct umbra_qp *qp, struct send_wqe *wqe, const struct ibv_send_wr *wr,
 			const struct opcode_info *op)
 {
 	if (op->recv_flags || wr->opcode == IBV_WR_LOCAL_INV)
@@ -127,7 +127,7 @@ static int set_operands(struct send_wqe *wqe, const struct ibv_send_wr *wr,
 		wqe->rkey = wr->wr.rdma.rkey;
 		wqe->remote_addr = wr->wr.rdma.remote_addr;
 	} else if (unlikely(wr->opcode == IBV_WR_BIND_MW)) {
-		return umbra_set_bind(wqe, wr->bind_mw.mw, IBV_MW_TYPE_2, wr->bind_mw.rkey,
+		return umbra_set_bind(qp, wqe, wr->bind_mw.mw, IBV_MW_TYPE_2, wr->bind_mw.rkey,
 				      &wr->bind_mw.bind_info);
 	} else if (unlikely(wr->opcode == WR_REGISTER_LIST || op->class == OP_FLUSH)) {
 		return umbra_refuse(EINVAL, VERB ": %s has a call of its own", op->name);
@@ -141,7 +141,7 @@ static bool add_request(struct send_batch *batch, const struct ibv_send_wr *wr)
 
 	if (!umbra_batch_add(batch, wr->opcode, wr->wr_id, wr->send_flags))
 		return false;
-	batch->err = set_operands(batch->wqe, wr, op);
+	batch->err = set_operands(batch->qp, batch->wqe, wr, op);
 	if (unlikely(op->class == OP_LOCAL || batch->err))
 		return !batch->err;
 	if (to_ibv_qp(batch->qp)->qp_type == IBV_QPT_UD)

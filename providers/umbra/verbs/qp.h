@@ -22,6 +22,7 @@ struct umbra_wq {
 	struct key_memo memo; /* for delivering */
 	bool flushing;
 	uint32_t flush_from; /* the CQ position at which its flush completions belong */
+	uint64_t flush_time; /* and their timestamp */
 };
 
 /* Sends that are being written, and are not posted yet: see post.h. */
