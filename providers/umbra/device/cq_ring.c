@@ -82,8 +82,11 @@ void cq_ring_stage(const struct cq_ring *ring, uint32_t pos, enum cqe_place plac
 	char *next = cq_ring_buffer(ring, pos + 1, place, len);
 
 	memcpy(cq_ring_buffer(ring, pos, place, len), data, len);
-	/* The reader has these lines from the last lap, and the next message is likely alike. */
-	for (uint32_t offset = 0; offset < len; offset += SHM_LINE)
+	/*
+	 * The reader has these lines from the last lap, and the next message is likely alike. For a
+	 * longer one, asking for them costs more than it saves.
+	 */
+	for (uint32_t offset = 0; place == CQE_STAGED_SMALL && offset < len; offset += SHM_LINE)
 		__builtin_prefetch(next + offset, 1);
 }
 
