@@ -44,9 +44,10 @@ static void unread_event_goes_with_its_cq(struct side *side, void *arg)
 	struct rdma_cm_id *id = bound_id(RDMA_PS_TCP, HOME, 0);
 	struct ibv_comp_channel *events = expect_created(ibv_create_comp_channel(id->verbs));
 	struct ibv_cq *cq = expect_created(ibv_create_cq(id->verbs, 1, NULL, events, 0));
-	struct ibv_qp_init_attr init = {
-		.send_cq = cq, .recv_cq = cq, .cap = { 1, 1, 1, 1 }, .qp_type = IBV_QPT_RC
-	};
+	struct ibv_qp_init_attr init = { .send_cq = cq,
+					 .recv_cq = cq,
+					 .cap = { .max_send_wr = 1, .max_recv_wr = 1 },
+					 .qp_type = IBV_QPT_RC };
 	struct ibv_recv_wr wr = { 0 }, *bad;
 	void *context;
 
