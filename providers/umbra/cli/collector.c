@@ -55,8 +55,6 @@ static _Noreturn void collect(int listener, int parent)
 	struct pollfd fds[] = { { listener, .events = POLLIN }, { parent, .events = POLLIN } };
 	unsigned int count = 0;
 
-	/* A command that a signal ends may have findings on its way out. */
-	outlive_command();
 	while (TEMP_FAILURE_RETRY(poll(fds, ARRAY_SIZE(fds), -1)) > 0 && fds[0].revents)
 		count += take_report(listener);
 	unlink(path);
@@ -78,6 +76,21 @@ static int open_socket(const struct umbra_fabric *fabric)
 	return bind(fd, (struct sockaddr *)&addr, sizeof(addr)) || listen(fd, SOMAXCONN) ? -1 : fd;
 }
 
+/* A command that a signal ends may have findings on its way out, and may start before the child. */
+static pid_t fork_collector(void)
+{
+	sigset_t all, saved;
+	pid_t pid;
+
+	sigfillset(&all);
+	sigprocmask(SIG_BLOCK, &all, &saved);
+	pid = fork();
+	if (!pid)
+		outlive_command();
+	sigprocmask(SIG_SETMASK, &saved, NULL);
+	return pid;
+}
+
 const char *collector_start(void)
 {
 	struct umbra_fabric fabric;
@@ -90,7 +103,7 @@ const char *collector_start(void)
 	}
 	listener = open_socket(&fabric);
 	if (listener < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) ||
-	    (collector = fork()) < 0) {
+	    (collector = fork_collector()) < 0) {
 		cli_fail(0, "cannot start to collect findings: %s", strerror(errno));
 		if (listener >= 0)
 			unlink(path);
