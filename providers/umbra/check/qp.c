@@ -48,12 +48,31 @@ static struct check_qp *lock_sends(struct ibv_qp *ibqp)
 	return qp;
 }
 
-static void before_post(struct check_qp *qp, struct site *site)
+/* Before the post: inline data lose their address, and a request that is not held runs at once. */
+static void lend(struct node *node, const struct ibv_send_wr *wr, const struct site *site)
+{
+	if ((uint32_t)wr->num_sge > UMBRA_MAX_SGE || opcode_info(wr->opcode)->class == OP_LOCAL)
+		return;
+	for (int i = 0; i < wr->num_sge; i++) {
+		const struct ibv_sge *sge = &wr->sg_list[i];
+
+		if (wr->send_flags & IBV_SEND_INLINE)
+			receives_lend(sge->addr, sge->length, site);
+		else
+			request_lend_ahead(node, wr->opcode, sge, site);
+	}
+}
+
+/* @wr is a list that is about to be posted, or NULL. */
+static void before_post(struct check_qp *qp, struct site *site, const struct ibv_send_wr *wr)
 {
 	if (!qp)
 		return;
 	site_capture(site);
 	check_lock();
+	/* A longer list is refused, and may be a loop. */
+	for (uint32_t count = 0; wr && count < UMBRA_MAX_WR; wr = wr->next, count++)
+		lend(qp->qp->ctx->node, wr, site);
 	hold_begin(qp);
 	check_unlock();
 }
@@ -85,40 +104,12 @@ static void lend_inline(uint64_t addr, uint64_t length)
 	check_unlock();
 }
 
-/* A request that is not held back can run before it has its record. */
-static void lend_sges(struct ibv_context *context, uint32_t opcode, const struct ibv_sge *sges,
-		      size_t count)
-{
-	struct site site;
-
-	site_capture(&site);
-	check_lock();
-	for (size_t i = 0; i < count; i++)
-		request_lend_ahead(to_umbra_context(context)->node, opcode, &sges[i], &site);
-	check_unlock();
-}
-
-static void lend(struct ibv_qp *ibqp, const struct ibv_send_wr *wr)
-{
-	if ((uint32_t)wr->num_sge > UMBRA_MAX_SGE || opcode_info(wr->opcode)->class == OP_LOCAL)
-		return;
-	if (!(wr->send_flags & IBV_SEND_INLINE))
-		lend_sges(ibqp->context, wr->opcode, wr->sg_list, wr->num_sge);
-	else
-		for (int i = 0; i < wr->num_sge; i++)
-			lend_inline(wr->sg_list[i].addr, wr->sg_list[i].length);
-}
-
 static int post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
 	struct check_qp *qp = lock_sends(ibqp);
-	struct ibv_send_wr *each = wr;
 	struct site site;
 
-	/* A longer list is refused, and may be a loop. */
-	for (uint32_t count = 0; each && count < UMBRA_MAX_WR; each = each->next, count++)
-		lend(ibqp, each);
-	before_post(qp, &site);
+	before_post(qp, &site, wr);
 	return after_post(qp, &site, real_ops.post_send(ibqp, wr, bad_wr));
 }
 
@@ -127,7 +118,7 @@ static int bind_mw(struct ibv_qp *ibqp, struct ibv_mw *mw, struct ibv_mw_bind *b
 	struct check_qp *qp = lock_sends(ibqp);
 	struct site site;
 
-	before_post(qp, &site);
+	before_post(qp, &site, NULL);
 	return after_post(qp, &site, real_ops.bind_mw(ibqp, mw, bind));
 }
 
@@ -136,7 +127,7 @@ static int post_reg_mr(struct ibv_qp *ibqp, const struct umbradv_reg_wr *wr)
 	struct check_qp *qp = lock_sends(ibqp);
 	struct site site;
 
-	before_post(qp, &site);
+	before_post(qp, &site, NULL);
 	return after_post(qp, &site, real_dv_ops.post_reg_mr(ibqp, wr));
 }
 
@@ -151,7 +142,7 @@ static int wr_complete(struct ibv_qp_ex *ex)
 	struct check_qp *qp = check_find(&ex->qp_base, KIND_QP);
 	struct site site;
 
-	before_post(qp, &site);
+	before_post(qp, &site, NULL);
 	return after_post(qp, &site, real_ex.wr_complete(ex));
 }
 
@@ -180,11 +171,17 @@ static void wr_set_inline_data_list(struct ibv_qp_ex *ex, size_t count,
 
 static void wr_set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_sge *sges)
 {
-	const struct send_batch *batch = &to_umbra_qp(&ex->qp_base)->batch;
+	const struct umbra_qp *qp = to_umbra_qp(&ex->qp_base);
+	struct site site;
 
 	real_ex.wr_set_sge_list(ex, count, sges);
-	if (!batch->err)
-		lend_sges(ex->qp_base.context, batch->shadow->opcode, sges, count);
+	if (qp->batch.err)
+		return;
+	site_capture(&site);
+	check_lock();
+	for (size_t i = 0; i < count; i++)
+		request_lend_ahead(qp->ctx->node, qp->batch.shadow->opcode, &sges[i], &site);
+	check_unlock();
 }
 
 static void wr_set_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t addr, uint32_t length)
