@@ -156,13 +156,14 @@ static int print_help(void)
 	return EXIT_SUCCESS;
 }
 
-static int check_switch(const char *name)
+static bool switch_is_valid(const char *name)
 {
 	const char *value = getenv(name);
 
 	if (!value || !*value || !strcmp(value, "on") || !strcmp(value, "off"))
-		return 0;
-	return cli_fail(EXIT_USAGE, "%s is '%s'; use on or off", name, value);
+		return true;
+	cli_fail(EXIT_USAGE, "%s is '%s'; use on or off", name, value);
+	return false;
 }
 
 static int dispatch(int argc, char **argv)
@@ -184,9 +185,9 @@ static int dispatch(int argc, char **argv)
 	if (umbra_log_parse(level) < 0)
 		return cli_fail(EXIT_USAGE, "UMBRA_LOG is '%s'; use error, warn, info or debug",
 				level);
-	return check_switch("UMBRA_DIRECT")	   ?:
-		       check_switch("UMBRA_POOLS") ?:
-						     running->run(argc, argv);
+	if (!switch_is_valid("UMBRA_DIRECT") || !switch_is_valid("UMBRA_POOLS"))
+		return EXIT_USAGE;
+	return running->run(argc, argv);
 }
 
 int main(int argc, char **argv)
