@@ -299,6 +299,15 @@ static void the_checker_holds_back_no_answer(void **state)
 	expect_sent(side, .opcode = IBV_WC_SEND);
 }
 
+static long context_switches(void)
+{
+	long count = fabric_daemon_figure("\nvoluntary_ctxt_switches:") +
+		     fabric_daemon_figure("\nnonvoluntary_ctxt_switches:");
+
+	expect_ge(count, 1);
+	return count;
+}
+
 static void a_connection_at_rest_lets_the_daemon_sleep(void **state)
 {
 	struct side *side = open_requester();
@@ -311,9 +320,9 @@ static void a_connection_at_rest_lets_the_daemon_sleep(void **state)
 	expect_sent(side, .opcode = IBV_WC_SEND);
 	do {
 		keep_waiting(since, "the daemon to sleep");
-		before = fabric_daemon_figure("voluntary_ctxt_switches:");
+		before = context_switches();
 		usleep(200000);
-	} while (fabric_daemon_figure("voluntary_ctxt_switches:") != before);
+	} while (context_switches() != before);
 }
 
 int main(int argc, char **argv)
