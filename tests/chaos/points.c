@@ -20,17 +20,6 @@ static struct pair connect_with(bool srq)
 	return pair_connect(&config);
 }
 
-/* Another connection that shares all of @side's queues. */
-static struct side *branch_off(struct side *branch, const struct side *side)
-{
-	struct side *peer = side_spawn(NULL);
-
-	*branch = *side;
-	side_create_qp(branch);
-	sides_reconnect(branch, peer);
-	return peer;
-}
-
 static void kill_and_await(struct side *victim, unsigned int clients_left)
 {
 	peer_kill(victim->peer);
@@ -105,7 +94,7 @@ static void a_marker_that_never_came_gives_no_events(void **state)
 static void nothing_completes_after_a_qps_last_receive(void **state)
 {
 	struct pair pair = connect_with(true);
-	struct side branch, *other = branch_off(&branch, pair.local);
+	struct side branch, *other = side_branch_off(&branch, pair.local);
 
 	post_recv(pair.local, .wr_id = 5, .length = 8);
 	stop_at(pair.peer, "receive_checked", &message);
@@ -179,7 +168,7 @@ static void an_srq_gets_back_the_receive_of_a_dead_sender(void **state)
 {
 	for (int destroyed = 0; destroyed < 2; destroyed++) {
 		struct pair pair = connect_with(true);
-		struct side branch, *victim = branch_off(&branch, pair.local);
+		struct side branch, *victim = side_branch_off(&branch, pair.local);
 
 		post_recv(pair.local, .wr_id = 7, .length = 8);
 		stop_at(victim, "srq_entry_taken", &message);
@@ -231,7 +220,7 @@ static void a_sender_cannot_keep_the_limit_event_from_others(void **state)
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		struct pair pair = connect_with(true);
-		struct side branch, *victim = branch_off(&branch, pair.local);
+		struct side branch, *victim = side_branch_off(&branch, pair.local);
 
 		post_recv(pair.local, .length = 8);
 		arm_limit(pair.local);
@@ -252,7 +241,7 @@ static void a_sender_cannot_keep_the_limit_event_from_others(void **state)
 static void a_death_amid_returning_a_receive_leaves_the_srq_counting_right(void **state)
 {
 	struct pair pair = connect_with(true);
-	struct side branch, *victim = branch_off(&branch, pair.local);
+	struct side branch, *victim = side_branch_off(&branch, pair.local);
 
 	/* It takes the receive before the key is refused. */
 	post_recv(pair.local, .wr_id = 7, .length = 8);

@@ -531,3 +531,13 @@ int run_selected_tests(const struct CMUnitTest *tests, size_t count, char **argv
 	cmocka_set_test_filter(except ? NULL : argv[1]);
 	return _cmocka_run_group_tests("tests", chosen, count, NULL, NULL);
 }
+
+struct side *side_branch_off(struct side *branch, const struct side *side)
+{
+	struct side *peer = side_spawn(NULL);
+
+	*branch = *side;
+	side_create_qp(branch);
+	sides_reconnect(branch, peer);
+	return peer;
+}

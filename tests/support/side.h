@@ -129,6 +129,9 @@ void sides_connect(struct side *a, struct side *b);
 /* The same from any state. */
 void sides_reconnect(struct side *a, struct side *b);
 
+/* Makes @branch another connection that shares all of @side's queues, and returns its peer. */
+struct side *side_branch_off(struct side *branch, const struct side *side);
+
 /* Makes the side give up on a silent peer within milliseconds. Call it before connecting. */
 void side_shorten_timeout(struct side *side);
 

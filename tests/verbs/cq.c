@@ -97,11 +97,10 @@ static void completions_of_a_reset_qp_take_no_room(void **state)
 static void nor_do_they_behind_a_completion_that_stays(void **state)
 {
 	struct pair pair = connect_with_small_cqs();
-	struct side branch = *pair.local;
-	struct pair other = { &branch, side_spawn(NULL) };
+	struct side branch;
+	struct pair other = { &branch, side_branch_off(&branch, pair.local) };
 
 	deliver(pair, 1, 8);
-	side_create_qp(&branch);
 	for (int round = 0; round < 40; round++) {
 		sides_reconnect(other.local, other.peer);
 		deliver(other, pair.local->recv_cq->cqe - 1, 8);

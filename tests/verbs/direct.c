@@ -95,7 +95,7 @@ static void an_idle_peer_lets_go_of_a_deregistered_file(void **state)
 	uint8_t *memory;
 
 	expect_ok(ftruncate(fd, 4096));
-	memory = map_file(fd, 4096, 0, PROT_READ | PROT_WRITE);
+	memory = map_file(fd, 4096, 0, READ_WRITE);
 	expect_write_arrives(pair, memory, 4096);
 	expect_eq(mappings_of(pair.peer, "passing"), 1);
 	side_deregister(pair.local);
@@ -112,7 +112,7 @@ static void atomics_reach_a_file_that_is_sealed_against_new_mappings(void **stat
 	uint64_t *word;
 
 	expect_ok(ftruncate(fd, 4096));
-	word = map_file(fd, 4096, 0, PROT_READ | PROT_WRITE);
+	word = map_file(fd, 4096, 0, READ_WRITE);
 	expect_ok(fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE));
 	aim_at(pair.local, word, 4096, ACCESS_ALL);
 	post_send(pair.peer, .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .length = 8, .compare_add = 5);
@@ -124,7 +124,7 @@ static void atomics_reach_a_file_that_is_sealed_against_new_mappings(void **stat
 
 static void a_buffer_may_be_unmapped_before_it_is_deregistered(void **state)
 {
-	void *memory = map_private(4096, PROT_READ | PROT_WRITE);
+	void *memory = map_private(4096, READ_WRITE);
 	struct pair pair = pair_connect(NULL);
 
 	aim_at(pair.local, memory, 4096, ACCESS_ALL);
@@ -138,14 +138,12 @@ static void a_buffer_may_be_unmapped_before_it_is_deregistered(void **state)
 
 static void or_before_a_qp_on_its_cq_is_destroyed(void **state)
 {
-	void *memory = map_private(4096, PROT_READ | PROT_WRITE);
+	void *memory = map_private(4096, READ_WRITE);
 	struct pair pair = pair_connect(NULL);
-	struct side branch, *other = side_spawn(NULL);
+	struct side branch, *other;
 
 	aim_at(pair.local, memory, 4096, ACCESS_ALL);
-	branch = *pair.local;
-	side_create_qp(&branch);
-	sides_reconnect(&branch, other);
+	other = side_branch_off(&branch, pair.local);
 	for (int i = 0; i < 8; i++) {
 		post_recv(i ? &branch : pair.local, .length = 64);
 		post_send(i ? other : pair.peer, .opcode = IBV_WR_SEND, .length = 64);
