@@ -4,7 +4,7 @@
 
 #include "abi/choose.h"
 #include "abi/private.h"
-#include "base/profile.h"
+#include "proto/devnode.h"
 #include "proto/import.h"
 
 static abi_open_fn *open_context;
@@ -54,13 +54,13 @@ static void free_device(struct abi_device *device)
 }
 
 static const struct abi_match matches[] = {
-	{ .kind = ABI_MATCH_PATTERN, .pattern = "rdma_device:N" UMBRA_DEVICE_NAME },
+	{ .kind = ABI_MATCH_PATTERN, .pattern = ADAPTER_MODALIAS },
 	{ .kind = ABI_MATCH_END },
 };
 
 /* Provider and daemon compare builds in their greeting, so any number in sysfs will do. */
 static const struct abi_driver driver = {
-	.name = "umbra",
+	.name = ADAPTER_NAME,
 	.highest_kernel_abi = UINT32_MAX,
 	.matches = matches,
 	.open = open_device,

@@ -11,7 +11,7 @@
 #include "abi/plugin.h"
 
 #define ABI_MATCH_END 0
-#define ABI_MATCH_PATTERN 2 /* a shell pattern for "rdma_device:N<name>" */
+#define ABI_MATCH_PATTERN 2 /* a shell pattern for the modalias, or for "rdma_device:N<name>" */
 
 struct abi_match {
 	void *data;

@@ -30,8 +30,10 @@
 /* librdmacm's RDMA_UDP_QKEY: that of all datagrams that the connection manager arranges. */
 #define CM_QKEY 0x01234567
 
-#define UMBRA_MAX_DEVICES 1
-#define UMBRA_MAX_PORTS 1 /* of all devices together */
+#define UMBRA_MAX_HOSTS 256
+#define UMBRA_MAX_HOST_DEVICES 8
+#define UMBRA_MAX_DEVICES (UMBRA_MAX_HOSTS * UMBRA_MAX_HOST_DEVICES)
+#define UMBRA_MAX_PORTS UMBRA_MAX_DEVICES /* of all devices together */
 #define UMBRA_MAX_CLIENTS 4095
 #define UMBRA_MAX_PD (1u << 16)
 #define UMBRA_MAX_CQ (1u << 16)

@@ -25,23 +25,42 @@ static void print_plain(const char *name, const char *value)
 	printf("%s=%s\n", name, value);
 }
 
+static bool plain;
+
+static int take_plain(const char *argument)
+{
+	plain = true;
+	return 0;
+}
+
+static const struct run_option plain_option = {
+	.name = "plain",
+	.summary = "Print unquoted NAME=value lines, for a CI job's environment file",
+	.take = take_plain,
+};
+
+static const struct run_option *const env_options[] = {
+	&plain_option, &adapter_option, &devices_option, &hosts_option, &host_option, &wire_option,
+	NULL,
+};
+
+static void print_options(void)
+{
+	options_print(env_options);
+}
+
 static int env(int argc, char **argv)
 {
-	int plain = 0;
-	const struct option options[] = { { "plain", no_argument, &plain, 1 },
-					  { wire_option.name, required_argument, NULL,
-					    CLI_FIRST_OPTION },
-					  CLI_HELP_OPTION,
-					  { 0 } };
+	bool given[MAX_RUN_OPTIONS] = { 0 };
+	int status = options_take(argc, argv, env_options, true, given);
 	const char *const *names;
-	int option;
+	size_t started;
 
-	while ((option = cli_next_option(argc, argv, options, true)) != -1)
-		if (option == CLI_FIRST_OPTION && wire_option.take(optarg))
-			return EXIT_USAGE;
+	if (status)
+		return status;
 	cli_refuse_extra(argv[optind]);
 	names = enter_fabric(getppid());
-	if (!names || wire_option.start())
+	if (!names || options_start(env_options, given, &started))
 		return EXIT_FAILURE;
 
 	for (size_t i = 0; plain && names[i]; i++)
@@ -56,12 +75,9 @@ static int env(int argc, char **argv)
 
 const struct subcommand env_command = {
 	.name = "env",
-	.arguments = "[--plain] [--wire ADDRESS]...",
+	.arguments = "[OPTION...]",
 	.summary = "Print the variables that give a shell the device",
-	.details =
-		"Use it as: eval \"$(umbra env)\"\n"
-		"\n"
-		"  --plain          Print unquoted NAME=value lines, for a CI job's environment file\n"
-		"  --wire ADDRESS   Speak RoCEv2 to other hosts from this address; repeatable\n",
+	.details = "Use it as: eval \"$(umbra env)\"\n",
+	.print_more = print_options,
 	.run = env,
 };

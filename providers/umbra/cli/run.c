@@ -13,11 +13,11 @@
 
 /* They start in this order, and finish in the opposite one. */
 static const struct run_option *const run_options[] = {
-	&check_option, &check_status_option, &check_seed_option, &check_delay_option,
-	&wire_option,  &capture_option,	     &fault_option,	 NULL,
+	&adapter_option, &devices_option,      &hosts_option,	   &host_option,
+	&check_option,	 &check_status_option, &check_seed_option, &check_delay_option,
+	&wire_option,	 &capture_option,      &fault_option,	   NULL,
 };
 
-static bool given[ARRAY_SIZE(run_options)];
 static bool stay;
 
 void run_stay(void)
@@ -27,43 +27,13 @@ void run_stay(void)
 
 static void print_options(void)
 {
-	for (size_t i = 0; run_options[i]; i++) {
-		const struct run_option *option = run_options[i];
-		char *form =
-			!option->argument ? cli_format("%s", option->name) :
-			option->optional  ? cli_format("%s[=%s]", option->name, option->argument) :
-					    cli_format("%s %s", option->name, option->argument);
-
-		printf("%s  --%-20s %s\n", i ? "" : "\n", form, option->summary);
-		free(form);
-	}
-}
-
-static int take_options(int argc, char **argv)
-{
-	struct option options[ARRAY_SIZE(run_options) + 1] = { CLI_HELP_OPTION };
-	int value, status = 0;
-
-	for (int i = 0; run_options[i]; i++) {
-		options[i + 1].name = run_options[i]->name;
-		options[i + 1].val = CLI_FIRST_OPTION + i;
-		if (run_options[i]->argument)
-			options[i + 1].has_arg =
-				run_options[i]->optional ? optional_argument : required_argument;
-	}
-	while (!status && (value = cli_next_option(argc, argv, options, false)) != -1) {
-		const struct run_option *option = run_options[value - CLI_FIRST_OPTION];
-
-		given[value - CLI_FIRST_OPTION] = true;
-		if (option->take)
-			status = option->take(optarg);
-	}
-	return status;
+	options_print(run_options);
 }
 
 static int run(int argc, char **argv)
 {
-	int status = take_options(argc, argv);
+	bool given[MAX_RUN_OPTIONS] = { 0 };
+	int status = options_take(argc, argv, run_options, false, given);
 	int fatal_signal = 0;
 	size_t started;
 
@@ -80,14 +50,9 @@ static int run(int argc, char **argv)
 	system_warn();
 	obstacle_warn(argv + optind);
 
-	for (started = 0; run_options[started]; started++) {
-		if (!given[started])
-			continue;
-		status = run_options[started]->start ? run_options[started]->start() : 0;
-		if (status)
-			break;
-		stay |= run_options[started]->finish != NULL;
-	}
+	status = options_start(run_options, given, &started);
+	for (size_t i = 0; i < started; i++)
+		stay |= given[i] && run_options[i]->finish;
 	if (!status)
 		status = stay ? supervise(argv + optind, &fatal_signal) :
 				exec_command(argv + optind);

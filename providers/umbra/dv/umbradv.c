@@ -2,14 +2,16 @@
 #include <errno.h>
 #include <string.h>
 
+#include "abi/private.h"
 #include "base/buffer.h"
 #include "base/profile.h"
 #include "base/util.h"
 #include "dv/ops.h"
+#include "proto/devnode.h"
 
 bool umbradv_is_supported(struct ibv_device *device)
 {
-	return !strcmp(device->name, UMBRA_DEVICE_NAME);
+	return !strcmp(((const struct abi_device *)device)->driver->name, ADAPTER_NAME);
 }
 
 /* NULL unless the provider has the member at @offset: it may be older than this library. */

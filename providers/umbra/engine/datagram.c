@@ -71,7 +71,7 @@ enum outcome datagram_send(struct step *step, struct request_msg *msg)
 
 	msg->port_revision = port->revision;
 	mtu = mtu_bytes(port_active_mtu(port));
-	destination = to_mcg ? DEST_LOCAL : port_resolve(fabric, port, dgid);
+	destination = to_mcg ? DEST_LOCAL : port_resolve(fabric, port, dgid, &msg->to_port);
 	if (unlikely(msg->local.len > UMBRA_MTU))
 		return step_fail(step, IBV_WC_LOC_LEN_ERR, "a datagram holds up to %u bytes",
 				 UMBRA_MTU);
@@ -89,6 +89,5 @@ enum outcome datagram_send(struct step *step, struct request_msg *msg)
 				 MULTICAST_QPN);
 
 	datagram_add_header(msg, datagram_sgid(fabric, msg), dgid);
-	return to_mcg ? multicast(step, msg, port_find_mcg(port, dgid)) :
-			request_deliver(step, msg);
+	return to_mcg ? multicast(step, msg, mcg_find(fabric, dgid)) : request_deliver(step, msg);
 }

@@ -22,6 +22,7 @@ struct request_msg {
 	uint64_t old_value; /* an atomic's answer */
 	uint8_t header[sizeof(struct ibv_grh)]; /* a datagram's, which then leads its data */
 	uint8_t sl;
+	struct shm_port *to_port; /* that a unicast datagram of this fabric is addressed to */
 	uint64_t port_revision; /* as read before a datagram's addresses */
 	bool lost; /* it is unreliable, and has completed without arriving */
 	bool bad_sink; /* a local key of a read or an atomic was refused: see request_answered() */

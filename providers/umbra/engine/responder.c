@@ -96,6 +96,10 @@ static enum outcome check_connection(struct responder *r)
 	if (unlikely(qp->type != (type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : type)))
 		return step_wait(r->step, STEP_NO_ANSWER, "the peer, QP %#x, is of type %s",
 				 msg->to_qpn, qp_type_name(qp->type));
+	if (msg->to_port && unlikely(msg->to_port != port_at(r->step->view->fabric, qp->port)))
+		return step_wait(r->step, STEP_NO_ANSWER,
+				 "the peer, QP %#x, is not on the port that the address leads to",
+				 msg->to_qpn);
 	if (type == IBV_QPT_UD && likely(qp->qkey == msg->wqe.qkey))
 		return STEP_OK;
 	if (type == IBV_QPT_UD)

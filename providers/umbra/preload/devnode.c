@@ -26,6 +26,13 @@
 #define NODE_MODE (S_IFCHR | 0666)
 #define STAND_IN "/dev/null"
 
+/* Three bits of a stamp tell the devices apart. */
+#define UVERBS_NODE(num, bits)                                                                \
+	{                                                                                     \
+		"/" NODE_DIR "/" UVERBS_PREFIX #num, UVERBS_MAJOR, UVERBS_MINOR + (num),      \
+			S_IFREG | S_ISVTX | (bits), 0, uverbs_open, uverbs_command, (num) > 0 \
+	}
+
 static const struct devnode {
 	const char *name;
 	unsigned int major;
@@ -34,11 +41,18 @@ static const struct devnode {
 	nlink_t nlink;
 	int (*open)(int flags, int *fd);
 	int (*command)(int fd, const void *buf, size_t len);
+	bool optional; /* not every fabric has it */
 } nodes[] = {
-	{ "/" NODE_DIR "/" UVERBS_NAME, UVERBS_MAJOR, UVERBS_MINOR, S_IFREG | S_ISVTX | 0642, 0,
-	  uverbs_open, uverbs_command },
+	UVERBS_NODE(0, 0642),
+	UVERBS_NODE(1, 0602),
+	UVERBS_NODE(2, 0606),
+	UVERBS_NODE(3, 0622),
+	UVERBS_NODE(4, 0626),
+	UVERBS_NODE(5, 0646),
+	UVERBS_NODE(6, 0662),
+	UVERBS_NODE(7, 0666),
 	{ "/" NODE_DIR "/" CM_NAME, CM_MAJOR, CM_MINOR, S_IFSOCK | S_ISVTX | 0642, 1, cm_open,
-	  cm_command },
+	  cm_command, false },
 };
 
 /* What it has opened outlasts a clearenv(). */
@@ -57,7 +71,7 @@ static const struct devnode *node_at(const char *name)
 {
 	for (size_t i = 0; unlikely(name) && i < ARRAY_SIZE(nodes); i++)
 		if (!strcmp(name, nodes[i].name))
-			return &nodes[i];
+			return !nodes[i].optional || tree_has_name(name) ? &nodes[i] : NULL;
 	return NULL;
 }
 

@@ -61,10 +61,12 @@ static uint64_t identity(int dirfd, const char *path)
 static bool graft_status(size_t graft, struct stat *st)
 {
 	char place[UMBRA_FABRIC_MAX_PATH + 64];
+	char *name = tree_root(place, sizeof(place) - strlen(tree_grafts[graft]));
 
-	return snprintf(place, sizeof(place), "%s%s", tree_fabric(), tree_grafts[graft]) <
-		       (int)sizeof(place) &&
-	       real_status(AT_FDCWD, place, st);
+	if (!name)
+		return false;
+	stpcpy(name, tree_grafts[graft]);
+	return real_status(AT_FDCWD, place, st);
 }
 
 static void find_parents(void)

@@ -50,7 +50,7 @@ int uverbs_open(int flags, int *fd)
 {
 	int err;
 
-	*fd = (int)syscall(SYS_memfd_create, "/dev/infiniband/" UVERBS_NAME,
+	*fd = (int)syscall(SYS_memfd_create, "/dev/infiniband/" UVERBS_PREFIX,
 			   MFD_ALLOW_SEALING | (flags & O_CLOEXEC ? MFD_CLOEXEC : 0));
 	if (*fd < 0)
 		return errno;

@@ -72,7 +72,8 @@ struct cmd_open {
 	uint16_t tasks_match; /* whether /proc shows the numbers that gettid() gives */
 	char name[16];
 	uint32_t fault_scope;
-	uint32_t pad;
+	uint16_t host;
+	uint16_t device; /* on that host */
 };
 static_assert(sizeof(struct cmd_open) == 64, "open");
 

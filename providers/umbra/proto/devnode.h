@@ -9,7 +9,11 @@
 /* The device's parent in /sys/devices, where a PCI function would be. */
 #define ADAPTER_NAME "umbra"
 
-#define UVERBS_NAME "uverbs0"
+/* That parent's modalias, by which the provider knows its devices, whatever their names. */
+#define ADAPTER_MODALIAS "platform:" ADAPTER_NAME
+
+/* A device's number on its host follows the prefix, and is added to the first minor. */
+#define UVERBS_PREFIX "uverbs"
 #define UVERBS_MAJOR 231
 #define UVERBS_MINOR 192
 

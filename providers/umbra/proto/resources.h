@@ -29,8 +29,10 @@ struct umbra_tool_resources {
 	uint8_t only_id; /* asks for the one with that id */
 	uint8_t with_keys;
 	uint16_t reserved;
+	uint16_t host;
+	uint16_t device; /* on that host */
 };
-static_assert(sizeof(struct umbra_tool_resources) == 16, "resources request");
+static_assert(sizeof(struct umbra_tool_resources) == 20, "resources request");
 
 struct resource_format {
 	const char *name;

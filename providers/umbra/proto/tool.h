@@ -22,6 +22,11 @@ enum umbra_tool_op {
 	UMBRA_TOOL_CAPTURE, /* takes the descriptors of proto/capture.h */
 	UMBRA_TOOL_UPDATE_COUNTERS, /* in the sysfs tree */
 	UMBRA_TOOL_RESOURCES, /* as proto/resources.h says */
+	UMBRA_TOOL_ENTER_HOST, /* takes a host's index as a uint32_t, and writes its sysfs tree */
+	/* Takes the pid of the caller's shell as an int32_t. The daemon exits, or answers EBUSY. */
+	UMBRA_TOOL_RETIRE,
+	UMBRA_TOOL_UP, /* the fabric lasts from now on */
+	UMBRA_TOOL_DOWN, /* the daemon exits; gives the number of open contexts as a uint32_t */
 };
 
 enum umbra_table {

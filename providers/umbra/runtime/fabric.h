@@ -10,6 +10,7 @@
 #define UMBRA_FABRIC_SOCKET "socket"
 #define UMBRA_FABRIC_LOCK "lock" /* the daemon locks it for life, and writes its PID there */
 #define UMBRA_FABRIC_USERS "users" /* see umbra_fabric_keep_daemon() */
+#define UMBRA_FABRIC_SETTINGS "settings" /* see settings.h */
 #define UMBRA_FABRIC_SYSFS "sys"
 #define UMBRA_FABRIC_LOG "umbrad.log"
 #define UMBRA_FABRIC_COLLECTOR "check-" /* and a number: a socket of `umbra run --check` */

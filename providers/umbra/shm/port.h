@@ -3,7 +3,17 @@
 #ifndef UMBRA_SHM_PORT_H
 #define UMBRA_SHM_PORT_H
 
+#include "runtime/hosts.h"
 #include "shm/gid.h"
+
+/* The GUIDs of two neighbouring ports are this far apart: see outage_set_device(). */
+#define GUID_STEP 0x100
+
+#define LINK_LOCAL_PREFIX 0xfe80000000000000
+
+/* On InfiniBand. The switch that has the subnet manager comes before the ports. */
+#define SM_LID 1
+#define FIRST_PORT_LID 2
 
 enum destination {
 	DEST_NOWHERE,
@@ -39,24 +49,36 @@ static inline enum ibv_mtu port_active_mtu(struct shm_port *port)
 	return mtu ? mtu : IBV_MTU_4096;
 }
 
-/* Where a unicast from port @from to @dgid goes. Multicast reaches the port's groups instead. */
-static inline enum destination port_resolve(struct shm_fabric *fabric, struct shm_port *from,
-					    union ibv_gid dgid)
+static inline uint32_t port_index(const struct shm_fabric *fabric, const struct shm_port *port)
 {
-	for (unsigned int port = 0; port < ARRAY_SIZE(fabric->ports) && !gid_is_zero(dgid); port++)
-		for (unsigned int i = 0; i < UMBRA_GID_TABLE_LEN; i++)
-			if (gid_equal(port_gid(&fabric->ports[port], i), dgid))
-				return DEST_LOCAL;
-	return load_relaxed(&from->wire_mtu) && !gid_is_multicast(dgid) ? DEST_WIRE : DEST_NOWHERE;
+	return port - fabric->ports;
 }
 
-/* The multicast group with @mgid, or NULL. A zero @mgid finds one that is free. */
-static inline struct shm_mcg *port_find_mcg(struct shm_port *port, union ibv_gid mgid)
+static inline uint32_t port_count(const struct shm_fabric *fabric)
 {
-	for (unsigned int i = 0; i < UMBRA_MAX_MCG; i++)
-		if (gid_equal(gid_load(&port->mcgs[i].mgid), mgid))
-			return &port->mcgs[i];
-	return NULL;
+	return fabric->settings.num_hosts * fabric->settings.num_devices;
 }
+
+/* Zero unless the fabric is InfiniBand. */
+static inline uint16_t port_lid(const struct shm_fabric *fabric, const struct shm_port *port)
+{
+	if (!adapter_is_infiniband(&fabric->settings.adapter))
+		return 0;
+	return FIRST_PORT_LID + port_index(fabric, port);
+}
+
+/* These two return NULL if no port of the fabric has the address. */
+struct shm_port *port_with_lid(struct shm_fabric *fabric, uint16_t lid);
+struct shm_port *port_with_gid(struct shm_fabric *fabric, union ibv_gid gid);
+
+/*
+ * Where a unicast from port @from to @dgid goes. Multicast reaches the fabric's groups instead.
+ * Unless @to is NULL, it gets the port of DEST_LOCAL.
+ */
+enum destination port_resolve(struct shm_fabric *fabric, struct shm_port *from, union ibv_gid dgid,
+			      struct shm_port **to);
+
+/* The multicast group with @mgid, or NULL. A zero @mgid finds one that is free. */
+struct shm_mcg *mcg_find(struct shm_fabric *fabric, union ibv_gid mgid);
 
 #endif

@@ -15,6 +15,7 @@
 #include <linux/futex.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "base/point.h"
@@ -22,6 +23,7 @@
 #include "proto/fault_spec.h"
 #include "proto/inbox.h"
 #include "proto/pools.h"
+#include "runtime/settings.h"
 
 #define SHM_SEGMENT_NAME "umbra" /* of their memfds */
 #define SHM_LINE 64
@@ -199,9 +201,9 @@ struct shm_port {
 	_Atomic uint8_t ipv6_hop_limit;
 	uint16_t pad0[3];
 	_Atomic uint64_t revision; /* grows after each change of the MTU or a GID */
-	uint64_t pad1[5];
+	uint64_t guid;
+	uint64_t pad1[4];
 	struct shm_gid gids[UMBRA_GID_TABLE_LEN];
-	struct shm_mcg mcgs[UMBRA_MAX_MCG];
 };
 
 struct shm_device {
@@ -271,9 +273,10 @@ struct shm_fabric {
 	uint32_t daemon; /* its client id */
 	_Atomic uint32_t slowpath_reasons; /* enum slowpath_reason */
 	_Atomic uint32_t daemon_life; /* a robust futex, which the kernel marks at its death */
-	uint32_t pad[6];
-	struct shm_device devices[UMBRA_MAX_DEVICES];
-	struct shm_port ports[UMBRA_MAX_PORTS];
+	uint32_t pad[10];
+	struct shm_mcg mcgs[UMBRA_MAX_MCG];
+	struct shm_device devices[UMBRA_MAX_DEVICES]; /* host by host */
+	struct shm_port ports[UMBRA_MAX_PORTS]; /* in the same order */
 	struct shm_pool_settings pools;
 	struct shm_atomic_lock atomic_locks[SHM_ATOMIC_LOCKS];
 	struct shm_mailbox mailboxes[SHM_MAILBOXES];
@@ -284,8 +287,10 @@ struct shm_fabric {
 	struct shm_faults faults;
 	struct shm_inbox inbox;
 	_Atomic uint64_t last_serial;
+	uint64_t pad1[7];
+	struct fabric_settings settings;
 };
-static_assert(sizeof(struct shm_fabric) == 11223944 + SHM_TABLES * 32768, "fabric");
+static_assert(offsetof(struct shm_fabric, settings) % SHM_LINE == 0, "fabric");
 
 /* Greater than every serial before it in this fabric, and never zero. */
 static inline uint64_t shm_next_serial(struct shm_fabric *fabric)

@@ -178,9 +178,24 @@ static int open_journal(void)
 	return 0;
 }
 
-static int make_device(void)
+static int make_devices(void)
 {
-	return daemon_setup(sysfs_node_guid());
+	struct fabric_settings settings;
+	int err = settings_load(daemon_fabric.fd, &settings);
+
+	if (err && err != ESTALE)
+		return err;
+	life_set_up(settings.is_up);
+	return daemon_setup(&settings, sysfs_node_guid());
+}
+
+static int restore_settings(void)
+{
+	struct stat st;
+
+	if (!fstatat(daemon_fabric.fd, UMBRA_FABRIC_SETTINGS, &st, 0) && st.st_size)
+		return 0;
+	return settings_store(daemon_fabric.fd, &device_default()->view->fabric->settings);
 }
 
 static int open_socket(void)
@@ -232,7 +247,7 @@ static const struct {
 	{ open_journal, open_journal, "open the file of errors" },
 	{ loop_init, NULL, "start the event loop" },
 	{ catch_signals, NULL, "catch signals" },
-	{ make_device, NULL, "make the device" },
+	{ make_devices, restore_settings, "make the device" },
 	{ file_catch_faults, NULL, "catch faults in files" },
 	{ cm_init, NULL, "start the connection manager" },
 	{ netdev_init, sysfs_restore, "write the sysfs tree" },

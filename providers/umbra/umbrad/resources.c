@@ -38,6 +38,7 @@ struct srq_users {
 struct resource_listing {
 	struct listing listing;
 	struct umbra_tool_resources asked;
+	const struct device *device; /* that was asked about */
 	uint64_t counts[RESOURCE_SUMMARY];
 	void *srq_users; /* for tsearch(); a walk meets a context's QPs before its SRQs */
 	uint32_t next_cm_handle;
@@ -252,7 +253,8 @@ static void visit_object(struct walk *walk, struct object *object)
 	};
 	struct resource_listing *list = resources_of(listing_of(walk));
 
-	if ((object->owner->conn || object->owner == &client_none) &&
+	if (object->device == list->device &&
+	    (object->owner->conn || object->owner == &client_none) &&
 	    describe[object->table](list, object))
 		write_entry(list);
 }
@@ -261,7 +263,8 @@ static void leave_client(struct walk *walk, struct client *client)
 {
 	struct resource_listing *list = resources_of(listing_of(walk));
 
-	if (client->conn && meet(list, RESOURCE_CTX, client->id, 0, client_pid(client)))
+	if (client->device == list->device && client->conn &&
+	    meet(list, RESOURCE_CTX, client->id, 0, client_pid(client)))
 		write_entry(list);
 }
 
@@ -300,7 +303,8 @@ static void visit_cm_id(struct resource_listing *list, const struct cm_id *id)
 	pid_t pid = id->channel ? id->channel->pid : id->conn ? id->conn->pid : 0;
 	struct nlmsg *entry;
 
-	if (id_is_abandoned(id) || (!id->ifindex && id->state != ID_LISTEN))
+	if (id_is_abandoned(id) ||
+	    (id->ifindex ? id->ib_port->device != list->device : id->state != ID_LISTEN))
 		return;
 	entry = meet(list, RESOURCE_CM_ID, id->handle, id->ifindex ? id->ib_port->num : 0, pid);
 	if (!entry)
@@ -342,6 +346,7 @@ static void begin(struct listing *listing)
 
 	static_assert(SHM_QP > SHM_SRQ, "the order of a walk");
 	list->asked = *(const struct umbra_tool_resources *)listing->request;
+	list->device = device_find(list->asked.host, list->asked.device);
 	for (enum resource_kind kind = 0; kind < RESOURCE_SUMMARY; kind++)
 		listing->walk.tables |= wants(list, kind) ? tables[kind] : 0;
 	walk_begin(&listing->walk, NULL);

@@ -8,7 +8,6 @@
 
 #include "base/sys.h"
 #include "mem/hazard.h"
-#include "proto/devnode.h"
 #include "umbrad/cm/cm.h"
 #include "umbrad/commands.h"
 #include "umbrad/inject/capture.h"
@@ -90,13 +89,11 @@ static const struct device_ops device_ops = {
 	.transport = &wire_transport,
 };
 
-int daemon_setup(uint64_t node_guid)
+int daemon_setup(const struct fabric_settings *settings, uint64_t node_guid)
 {
 	static const struct view_ops ops = { get_segment, get_memory, get_file, NULL,
 					     is_stopped,  may_access, notify };
 	static struct fabric_view view;
-	static struct device device = { &view,	     &device_ops,  UMBRA_DEVICE_NAME,
-					UVERBS_NAME, UVERBS_MINOR, .num_ports = 1 };
 	int err = heap_init(&view);
 
 	if (!err)
@@ -107,7 +104,10 @@ int daemon_setup(uint64_t node_guid)
 		return errno;
 
 	view.fabric->seed = view.seed;
-	device_register(&device, node_guid);
+	view.fabric->settings = *settings;
+	err = hosts_init(&view, &device_ops, node_guid);
+	if (err)
+		return err;
 	view.fabric->pools.aging_ms = POOL_DEFAULT_AGING_MS;
 	view.fabric->slowpath_reasons = getenv("UMBRA_TEST_SLOWPATH") ? SLOWPATH_TEST : 0;
 	bind_to_life(&view.fabric->daemon_life);

@@ -9,11 +9,15 @@
 #include "umbrad/cm/cm.h"
 #include "umbrad/cm/id.h"
 #include "umbrad/commands.h"
+#include "umbrad/core/directory.h"
 #include "umbrad/core/life.h"
 #include "umbrad/inject/capture.h"
 #include "umbrad/inject/faults.h"
+#include "umbrad/objects/client.h"
 #include "umbrad/pools.h"
+#include "umbrad/port/counter_files.h"
 #include "umbrad/port/counters.h"
+#include "umbrad/port/sysfs.h"
 #include "umbrad/resources.h"
 #include "umbrad/roce/wire.h"
 #include "umbrad/show.h"
@@ -58,7 +62,61 @@ static int handle_capture(struct request *req)
 	return capture_start(req, capture_step, channel_reap_fully);
 }
 
+static int handle_enter_host(struct request *req)
+{
+	const uint32_t *index = req->in;
+	struct host *host = host_find(*index);
+	int err;
+
+	if (!host)
+		return request_refuse(req, ENODEV, "the fabric has no host %u", *index + 1);
+	if (host->has_tree)
+		return 0;
+	err = sysfs_create(host);
+	if (!err)
+		err = counter_files_create(host);
+	if (err)
+		return request_refuse(req, err, "cannot write the sysfs tree of host %u: %s%s",
+				      *index + 1, strerror(err), umbra_fabric_advice(err));
+	directory_watch_below(sysfs_root(host).text);
+	return 0;
+}
+
+static int handle_retire(struct request *req)
+{
+	const int32_t *shell = req->in;
+
+	return life_retire_for_settings(*shell) ? 0 : request_refuse(req, EBUSY, "it is in use");
+}
+
+static int handle_up(struct request *req)
+{
+	struct fabric_settings *settings = &req->conn->view->fabric->settings;
+	int err;
+
+	settings->is_up = true;
+	err = settings_store(daemon_fabric.fd, settings);
+	settings->is_up = !err;
+	life_set_up(!err);
+	return err ? request_refuse(req, err, "cannot store the settings: %s", strerror(err)) : 0;
+}
+
+static int handle_down(struct request *req)
+{
+	uint32_t *num_contexts = req->out;
+	struct client *client;
+
+	TAILQ_FOREACH(client, &clients, link)
+		*num_contexts += !client->closing;
+	loop_stop();
+	return 0;
+}
+
 static const struct conn_op tool_ops[] = {
+	[UMBRA_TOOL_ENTER_HOST] = { .handle = handle_enter_host, .in_len = sizeof(uint32_t) },
+	[UMBRA_TOOL_RETIRE] = { .handle = handle_retire, .in_len = sizeof(int32_t) },
+	[UMBRA_TOOL_UP] = { .handle = handle_up },
+	[UMBRA_TOOL_DOWN] = { .handle = handle_down, .out_len = sizeof(uint32_t) },
 	[UMBRA_TOOL_UPDATE_COUNTERS] = { .handle = counters_update_files },
 	[UMBRA_TOOL_FOLLOW] = { .handle = handle_follow,
 				.in_len = sizeof(struct umbra_tool_follow) },

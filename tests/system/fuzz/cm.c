@@ -246,10 +246,10 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
 	static struct shm_fabric fabric;
 	static struct fabric_view view = { .fabric = &fabric };
-	static struct device device = { .view = &view, .num_ports = 1 };
 	int ends[2];
 
-	device_register(&device, 1);
+	fabric.settings = settings_default();
+	fuzz_check(!hosts_init(&view, NULL, 1));
 	fuzz_check(!cm_init());
 	fuzz_check(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends));
 	fuzz_check(!channel_open(ends[0], ends[1], 1));

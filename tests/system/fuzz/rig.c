@@ -88,12 +88,13 @@ static void ignore(struct loop_watch *watch, uint32_t events)
 
 void rig_start(void)
 {
+	const struct fabric_settings settings = settings_default();
 	static struct loop_watch never_idle = { .ready = ignore };
 	int listener;
 
 	leave_network();
 	make_fabric();
-	fuzz_check(!loop_init() && !daemon_setup(1) && !cm_init() && !netdev_init());
+	fuzz_check(!loop_init() && !daemon_setup(&settings, 1) && !cm_init() && !netdev_init());
 	daemon_get();
 
 	never_idle.fd = eventfd(1, EFD_CLOEXEC);

@@ -54,8 +54,6 @@ int main(int argc, char **argv)
 	static struct port_event_handler handler = { .handle = print_gids };
 	static struct shm_fabric fabric;
 	static struct fabric_view view = { .fabric = &fabric };
-	static struct device device = { &view,	     NULL,	   UMBRA_DEVICE_NAME,
-					UVERBS_NAME, UVERBS_MINOR, .num_ports = 1 };
 	char why[512];
 
 	setlinebuf(stdout);
@@ -63,7 +61,9 @@ int main(int argc, char **argv)
 		forbid_sockets();
 	if (umbra_fabric_open(&daemon_fabric, true, why, sizeof(why)))
 		errx(1, "%s", why);
-	device_register(&device, sysfs_node_guid());
+	fabric.settings = settings_default();
+	if (hosts_init(&view, NULL, sysfs_node_guid()))
+		errx(1, "out of memory");
 	port_register_event_handler(&handler);
 	errno = loop_init();
 	if (!errno)

@@ -2,10 +2,23 @@
 #include "cli/common/ask.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "cli/common/cli.h"
-#include "runtime/fabric.h"
+#include "runtime/settings.h"
+
+/* A fabric that is up gets its daemon back. No other is started for a question. */
+static int connect_tool(const struct umbra_fabric *fabric, int *fd, char *why, size_t why_len)
+{
+	struct fabric_settings settings;
+	bool is_up = !settings_load(fabric->fd, &settings) && settings.is_up;
+	char *daemon = is_up ? cli_part_path("umbrad") : NULL;
+	int err = umbra_ctrl_connect_to(fabric, daemon, UMBRA_ROLE_TOOL, fd, why, why_len);
+
+	free(daemon);
+	return err;
+}
 
 enum answer ask_daemon(struct umbra_call *call)
 {
@@ -15,7 +28,7 @@ enum answer ask_daemon(struct umbra_call *call)
 
 	err = umbra_fabric_open(&fabric, false, why, sizeof(why));
 	if (!err) {
-		err = umbra_ctrl_connect_to(&fabric, NULL, UMBRA_ROLE_TOOL, &fd, why, sizeof(why));
+		err = connect_tool(&fabric, &fd, why, sizeof(why));
 		umbra_fabric_close(&fabric);
 	}
 	if (err == ENOENT || err == ECONNREFUSED)

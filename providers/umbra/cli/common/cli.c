@@ -60,16 +60,20 @@ int cli_fail(int status, const char *fmt, ...)
 	return status;
 }
 
-int cli_exec_part(const char *name, const char *argument)
+char *cli_part_path(const char *name)
 {
 	char self[PATH_MAX];
-	char *path;
 
 	if (!realpath("/proc/self/exe", self))
-		return cli_fail(EXIT_FAILURE, "/proc/self/exe: %s", strerror(errno));
+		exit(cli_fail(EXIT_FAILURE, "/proc/self/exe: %s", strerror(errno)));
 	*strrchr(self, '/') = '\0';
+	return cli_format("%s/" UMBRA_BIN_TO_LIBEXEC "/umbra/%s", self, name);
+}
 
-	path = cli_format("%s/" UMBRA_BIN_TO_LIBEXEC "/umbra/%s", self, name);
+int cli_exec_part(const char *name, const char *argument)
+{
+	char *path = cli_part_path(name);
+
 	execv(path, (char *const[]){ path, (char *)argument, NULL });
 	cli_fail(EXIT_FAILURE, "cannot run %s: %s", path, strerror(errno));
 	free(path);

@@ -42,7 +42,10 @@ void *cli_must(void *allocation) __attribute__((returns_nonnull));
 /* Returns a new string, or exits. */
 char *cli_format(const char *fmt, ...) UMBRA_PRINTF(1, 2) __attribute__((returns_nonnull));
 
-/* Becomes the program @name in Umbra's libexec directory. @argument may be NULL. */
+/* Returns a new string with the path of the program @name in Umbra's libexec directory, or exits. */
+char *cli_part_path(const char *name) __attribute__((returns_nonnull));
+
+/* Becomes that program. @argument may be NULL. */
 int cli_exec_part(const char *name, const char *argument);
 
 #define CLI_HELP_OPTION                        \

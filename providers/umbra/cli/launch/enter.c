@@ -10,9 +10,11 @@
 
 #include "base/util.h"
 #include "cli/common/cli.h"
+#include "cli/launch/configure.h"
+#include "cli/launch/option.h"
 #include "cli/launch/upgrade.h"
 #include "proto/tool.h"
-#include "runtime/fabric.h"
+#include "runtime/hosts.h"
 
 #define PRELOAD "libumbra-preload.so"
 
@@ -23,8 +25,23 @@ struct parts {
 	char provider_dir[PATH_MAX];
 };
 
-static const char *names[12];
+static const char *names[24];
 static size_t num_names;
+
+/* From 1; zero without --host. */
+static uint64_t asked_host;
+
+static int take_host(const char *text)
+{
+	return cli_number("--host", text, 1, UMBRA_MAX_HOSTS, &asked_host);
+}
+
+const struct run_option host_option = {
+	.name = "host",
+	.argument = "N",
+	.summary = "Be on this host of the fabric, counted from 1",
+	.take = take_host,
+};
 
 static bool locate(const char *bin_dir, const char *relative, char found[PATH_MAX])
 {
@@ -107,11 +124,17 @@ static void append(const char *name, const char *separators, char *item, bool by
 	free(item);
 }
 
-static void set_environment(const struct umbra_fabric *fabric, const struct parts *parts)
+static void set_environment(const struct umbra_fabric *fabric, const struct parts *parts,
+			    const struct fabric_settings *settings, unsigned int host)
 {
+	char root[HOST_ROOT_ROOM] = "";
+
+	host_append_root(root, host);
+	if (settings->num_hosts > 1 || getenv(HOST_VARIABLE))
+		set(HOST_VARIABLE, cli_format("%u", host + 1));
 	set("UMBRA_DIR", cli_format("%s", fabric->path));
 	set("UMBRA_DAEMON", cli_format("%s", parts->daemon));
-	set("SYSFS_PATH", cli_format("%s/" UMBRA_FABRIC_SYSFS, fabric->path));
+	set("SYSFS_PATH", cli_format("%s%s/" UMBRA_FABRIC_SYSFS, fabric->path, root));
 	append("RDMAV_DRIVERS", ":;", cli_format("%s/libumbra", parts->provider_dir), true);
 
 	/* Spaces separate the items of LD_PRELOAD, but not those of the search path. */
@@ -145,21 +168,38 @@ static void have_followed(int fd, pid_t pid)
 	close(pidfd);
 }
 
-static int connect_or_replace(const struct umbra_fabric *fabric, const char *daemon, int *fd,
-			      char *why, size_t why_len)
+static bool check_host(const struct fabric_settings *settings, unsigned int host)
 {
-	int err = umbra_ctrl_connect_to(fabric, daemon, UMBRA_ROLE_TOOL, fd, why, why_len);
+	if (host < settings->num_hosts)
+		return true;
+	if (!asked_host)
+		return cli_fail(false, HOST_VARIABLE " is '%s', but the fabric's last host is %u",
+				getenv(HOST_VARIABLE), settings->num_hosts);
+	return cli_fail(false, "there is no host %u: the fabric has %u; see `umbra up --hosts`",
+			host + 1, settings->num_hosts);
+}
 
-	if (err != EPROTONOSUPPORT)
-		return err;
-	upgrade_retire_daemon(fabric);
-	err = umbra_ctrl_connect_to(fabric, daemon, UMBRA_ROLE_TOOL, fd, why, why_len);
-	if (err != EPROTONOSUPPORT)
-		return err;
-	return umbra_explain(
-		why, why_len, err,
-		"the daemon of %s is of another build of Umbra, and in use; end the programs and shells that were started in that fabric, or set UMBRA_DIR to another directory",
-		fabric->path);
+/* The daemon follows @user before the settings are unlocked, and so the fabric is in use. */
+static bool join(const struct umbra_fabric *fabric, const struct parts *parts, pid_t user)
+{
+	uint32_t host = asked_host ? asked_host - 1 : host_of_process();
+	struct umbra_call call = { .op = UMBRA_TOOL_ENTER_HOST, CALL_IN(host) };
+	struct fabric_settings settings;
+	char why[1024];
+	int fd, err;
+
+	if (!configure_fabric(fabric, &settings) || !check_host(&settings, host))
+		return false;
+	if (upgrade_connect(fabric, parts->daemon, &fd, why, sizeof(why)))
+		return cli_fail(false, "%s", why);
+	err = host ? umbra_ctrl_call(fd, &call) : 0;
+	if (!err)
+		have_followed(fd, user);
+	close(fd);
+	if (err)
+		return cli_fail(false, "%s", call.why);
+	set_environment(fabric, parts, &settings, host);
+	return true;
 }
 
 const char *const *enter_fabric(pid_t user)
@@ -167,21 +207,19 @@ const char *const *enter_fabric(pid_t user)
 	struct umbra_fabric fabric;
 	struct parts parts;
 	char why[1024];
-	int fd, err;
+	bool joined;
+	int lock;
 
 	if (!find_parts(&parts))
 		return NULL;
-	err = umbra_fabric_open(&fabric, true, why, sizeof(why));
-	if (!err) {
-		err = connect_or_replace(&fabric, parts.daemon, &fd, why, sizeof(why));
-		umbra_fabric_close(&fabric);
-	}
-	if (err) {
+	if (umbra_fabric_open(&fabric, true, why, sizeof(why))) {
 		cli_fail(EXIT_FAILURE, "%s", why);
 		return NULL;
 	}
-	have_followed(fd, user);
-	close(fd);
-	set_environment(&fabric, &parts);
-	return names;
+	lock = configure_lock(&fabric);
+	joined = lock >= 0 && join(&fabric, &parts, user);
+	if (lock >= 0)
+		close(lock);
+	umbra_fabric_close(&fabric);
+	return joined ? names : NULL;
 }

@@ -1,9 +1,10 @@
-/* The options of `umbra run`. Each lives with its feature, and is listed in run.c. */
-/* An option of `umbra run`. `umbra env` shares --wire. */
+/* SPDX-License-Identifier: MIT */
+/* The options of `umbra run`, some of which `env` and `up` share. Each lives with its feature. */
 #ifndef UMBRA_CLI_LAUNCH_OPTION_H
 #define UMBRA_CLI_LAUNCH_OPTION_H
 
 #include <stdbool.h>
+#include <stddef.h>
 
 /* As env(1) has it: umbra itself failed. */
 #define EXIT_NO_FABRIC 125
@@ -26,8 +27,21 @@ struct run_option {
 	int (*finish)(int status);
 };
 
-/* Each is defined in the file of its name. */
-extern const struct run_option capture_option, wire_option;
+#define MAX_RUN_OPTIONS 24
+
+/* A list of @options ends with NULL, and @given has a flag for each. Statuses are as take()'s. */
+void options_print(const struct run_option *const *options);
+
+/* Leaves optind at the first operand, which options may follow only if @anywhere. */
+int options_take(int argc, char **argv, const struct run_option *const *options, bool anywhere,
+		 bool given[MAX_RUN_OPTIONS]);
+
+/* Goes through them in order until one fails, and gives in @started how many came before that. */
+int options_start(const struct run_option *const *options, const bool given[MAX_RUN_OPTIONS],
+		  size_t *started);
+
+extern const struct run_option adapter_option, capture_option, devices_option, host_option,
+	hosts_option, wire_option;
 
 extern const struct run_option check_option, check_status_option, check_seed_option,
 	check_delay_option;

@@ -20,8 +20,7 @@
 #define V1_TABLE_CLIENTS 3
 #define V1_TABLE_CM 5
 
-/* In a shell from `umbra env` this process has the preload library, and would count as a user. */
-static void drop_own_use(const struct umbra_fabric *fabric)
+void upgrade_drop_own_use(const struct umbra_fabric *fabric)
 {
 	char *users = cli_format(" %s/" UMBRA_FABRIC_USERS "\n", fabric->path);
 	FILE *maps = fopen("/proc/self/maps", "re");
@@ -58,15 +57,19 @@ static bool v1_table_is_empty(int fd, uint32_t table)
 	return empty;
 }
 
-/* Programs that have yet to open the device show only by their lock on the users file. */
-static bool v1_is_idle(const struct umbra_fabric *fabric, int fd)
+bool upgrade_has_users(const struct umbra_fabric *fabric)
 {
 	int users = openat(fabric->fd, UMBRA_FABRIC_USERS, O_RDONLY | O_CLOEXEC);
 	bool in_use = users >= 0 && flock(users, LOCK_EX | LOCK_NB);
 
 	if (users >= 0)
 		close(users);
-	return !in_use && v1_table_is_empty(fd, V1_TABLE_CLIENTS) &&
+	return in_use;
+}
+
+static bool v1_is_idle(const struct umbra_fabric *fabric, int fd)
+{
+	return !upgrade_has_users(fabric) && v1_table_is_empty(fd, V1_TABLE_CLIENTS) &&
 	       v1_table_is_empty(fd, V1_TABLE_CM);
 }
 
@@ -94,11 +97,11 @@ static int try_role(const struct umbra_fabric *fabric, enum umbra_role role)
 /*
  * During this process's turn no daemon starts, so the one that it judges is the one that it ends.
  */
-void upgrade_retire_daemon(const struct umbra_fabric *fabric)
+static void retire_daemon(const struct umbra_fabric *fabric)
 {
 	int turn;
 
-	drop_own_use(fabric);
+	upgrade_drop_own_use(fabric);
 	turn = umbra_ctrl_take_turn(fabric);
 	if (turn < 0)
 		return;
@@ -106,4 +109,21 @@ void upgrade_retire_daemon(const struct umbra_fabric *fabric)
 	    try_role(fabric, UMBRA_ROLE_SUCCESSOR) == EPROTONOSUPPORT)
 		v1_retire(fabric);
 	close(turn);
+}
+
+int upgrade_connect(const struct umbra_fabric *fabric, const char *daemon, int *fd, char *why,
+		    size_t why_len)
+{
+	int err = umbra_ctrl_connect_to(fabric, daemon, UMBRA_ROLE_TOOL, fd, why, why_len);
+
+	if (err != EPROTONOSUPPORT)
+		return err;
+	retire_daemon(fabric);
+	err = umbra_ctrl_connect_to(fabric, daemon, UMBRA_ROLE_TOOL, fd, why, why_len);
+	if (err != EPROTONOSUPPORT)
+		return err;
+	return umbra_explain(
+		why, why_len, err,
+		"the daemon of %s is of another build of Umbra, and in use; end the programs and shells that were started in that fabric, or set UMBRA_DIR to another directory",
+		fabric->path);
 }

@@ -6,9 +6,16 @@
 #include "runtime/fabric.h"
 
 /*
- * Makes the daemon of @fabric exit, if it is of another build and nobody uses it. No signal is
- * sent. The next attempt to connect tells what came of it.
+ * Connects as umbra_ctrl_connect_to() does for a tool. A daemon of another build is first made to
+ * exit, if nobody uses it. No signal is sent.
  */
-void upgrade_retire_daemon(const struct umbra_fabric *fabric);
+int upgrade_connect(const struct umbra_fabric *fabric, const char *daemon, int *fd, char *why,
+		    size_t why_len);
+
+/* Whether a program has the preload library, even if it has yet to open a device. */
+bool upgrade_has_users(const struct umbra_fabric *fabric);
+
+/* In a shell from `umbra env` this process is such a program, until it calls this. */
+void upgrade_drop_own_use(const struct umbra_fabric *fabric);
 
 #endif

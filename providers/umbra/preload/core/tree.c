@@ -11,6 +11,7 @@
 #include "base/util.h"
 #include "proto/cm.h"
 #include "proto/devnode.h"
+#include "runtime/hosts.h"
 
 const char *const tree_grafts[TREE_GRAFTS] = {
 	"/" NODE_DIR,
@@ -27,7 +28,7 @@ const char *const tree_grafts[TREE_GRAFTS] = {
  */
 static atomic_bool entered;
 
-/* A walk along a path. Its buffer has the fabric's directory and then a name, so also a place. */
+/* A walk along a path. Its buffer has the tree's root and then a name, so also a place. */
 struct cursor {
 	struct path_buf *buf;
 	char *name; /* empty for the root */
@@ -41,6 +42,16 @@ const char *tree_fabric(void)
 	const char *dir = secure_getenv("UMBRA_DIR");
 
 	return dir && *dir ? dir : NULL;
+}
+
+char *tree_root(char *root, size_t room)
+{
+	const char *dir = tree_fabric();
+
+	if (!dir || strlen(dir) + HOST_ROOT_ROOM > room)
+		return NULL;
+	stpcpy(root, dir);
+	return host_append_root(root, host_of_process());
 }
 
 static bool is_within(const char *path, const char *directory)
@@ -70,10 +81,15 @@ static bool mentions_graft(const char *path)
 static const char *name_in(const char *path)
 {
 	const char *dir = mentions_graft(path) ? tree_fabric() : NULL;
+	char root[HOST_ROOT_ROOM] = "";
 
-	if (!dir || !path_starts_with(path, dir) || !is_in_tree(path + strlen(dir)))
+	if (!dir || !path_starts_with(path, dir))
 		return NULL;
-	return path + strlen(dir);
+	path += strlen(dir);
+	host_append_root(root, host_of_process());
+	return path_starts_with(path, root) && is_in_tree(path + strlen(root)) ?
+		       path + strlen(root) :
+		       NULL;
 }
 
 /* Returns whether @path was a place in the tree. */
@@ -122,13 +138,13 @@ static bool jump(struct cursor *at, int fd)
 
 static bool begin(struct cursor *at, struct path_buf *buf)
 {
-	const char *dir = tree_fabric();
+	char *name = tree_root(buf->path, sizeof(buf->path) / 2);
 
-	if (!dir || strlen(dir) >= sizeof(buf->path) / 2)
+	if (!name)
 		return false;
 	*at = (struct cursor){ .buf = buf,
-			       .name = stpcpy(buf->path, dir),
-			       .room = sizeof(buf->path) - strlen(dir),
+			       .name = name,
+			       .room = buf->path + sizeof(buf->path) - name,
 			       .resolved = true };
 	return true;
 }
@@ -225,7 +241,8 @@ static bool is_landmark(const char *component)
 	case 'r':
 		return is_within(component, CM_NAME);
 	case 'u':
-		return is_within(component, ADAPTER_NAME) || is_within(component, UVERBS_NAME);
+		return is_within(component, ADAPTER_NAME) ||
+		       path_starts_with(component, UVERBS_PREFIX);
 	default:
 		return false;
 	}
@@ -268,6 +285,18 @@ static const char *name_of(int fd, struct path_buf *buf)
 const char *tree_name_of(int fd, struct path_buf *buf)
 {
 	return atomic_load_explicit(&entered, memory_order_relaxed) ? name_of(fd, buf) : NULL;
+}
+
+bool tree_has_name(const char *name)
+{
+	int old_errno = errno;
+	struct path_buf buf;
+	/* If the tree is out of this user's reach, opening the node tells why. */
+	bool has = !syscall(SYS_faccessat, AT_FDCWD, tree_path(AT_FDCWD, name, &buf), F_OK) ||
+		   errno != ENOENT;
+
+	errno = old_errno;
+	return has;
 }
 
 bool tree_has(int dirfd, const char *path)

@@ -9,6 +9,7 @@
 #define UMBRA_PRELOAD_CORE_TREE_H
 
 #include <stdbool.h>
+#include <stddef.h>
 
 #define TREE_GRAFTS 6
 
@@ -38,6 +39,9 @@ static inline bool path_starts_with(const char *path, const char *prefix)
  */
 const char *tree_fabric(void);
 
+/* Writes the place of the root, for this process's host. Returns its end, or NULL as above. */
+char *tree_root(char *root, size_t room);
+
 /*
  * Returns what the kernel must be given for @path, which may be NULL, from @dirfd. That is @path
  * itself unless it meets the tree, and else an absolute path in @moved. Always sets @moved's name.
@@ -49,6 +53,9 @@ char *tree_restore(char *path);
 
 /* The name of the file behind @fd, or for AT_FDCWD of the working directory, if in the tree. */
 const char *tree_name_of(int fd, struct path_buf *buf);
+
+/* Whether the tree has a file of this name. */
+bool tree_has_name(const char *name);
 
 /* Whether the file that the kernel finds at @path is one of the tree's. */
 bool tree_has(int dirfd, const char *path);

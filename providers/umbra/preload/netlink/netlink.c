@@ -73,15 +73,19 @@ static int acknowledge(const struct stand_in *sock, const struct nlmsghdr *reque
 
 /* A dump ends with NLMSG_DONE in place of an acknowledgement. */
 static int deliver_dump(const struct stand_in *sock, const struct nlmsghdr *request,
-			struct nlmsg *entry)
+			struct nlmsg *entry, unsigned int cursor)
 {
 	struct nlmsghdr done = reply_header(sock, request, NLMSG_DONE, NLM_F_MULTI);
 	const int status = 0;
 	int err = 0;
 
-	entry->hdr.nlmsg_flags = NLM_F_MULTI;
-	if (entry->hdr.nlmsg_len > NLMSG_HDRLEN)
+	while (!err && entry->hdr.nlmsg_len > NLMSG_HDRLEN) {
+		entry->hdr.nlmsg_flags = NLM_F_MULTI;
 		err = stand_in_deliver(sock, &entry->hdr, NULL, 0);
+		entry->hdr = reply_header(sock, request, request->nlmsg_type, 0);
+		if (cursor && nldev_answer(request, entry, NULL, &cursor))
+			break;
+	}
 	return err ? err : stand_in_deliver(sock, &done, &status, sizeof(status));
 }
 
@@ -100,16 +104,17 @@ static int serve(const struct stand_in *sock, const struct nlmsghdr *request)
 {
 	struct nlmsg reply = { .hdr = reply_header(sock, request, request->nlmsg_type, 0) };
 	struct entries entries = { 0 };
+	unsigned int cursor = 0;
 	int err;
 
 	if ((request->nlmsg_flags & NLM_F_REQUEST) && request->nlmsg_type >= NLMSG_MIN_TYPE) {
-		err = nldev_answer(request, &reply, &entries);
+		err = nldev_answer(request, &reply, &entries, &cursor);
 		if (err)
 			return acknowledge(sock, request, err);
 		if (entries.table)
 			return start_dump(sock, request, &reply, &entries);
 		if (request->nlmsg_flags & NLM_F_DUMP)
-			return deliver_dump(sock, request, &reply);
+			return deliver_dump(sock, request, &reply, cursor);
 		err = stand_in_deliver(sock, &reply.hdr, NULL, 0);
 		if (err)
 			return err;

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * The tree is the one source of what can change, so a program that cannot use netlink finds the
- * same device. A fabric has one device with one port, and so only a dump of objects has more than
- * one entry.
+ * same devices. Each has one port.
  */
 #include "preload/netlink/nldev.h"
 
@@ -26,10 +25,7 @@
 #include "proto/devnode.h"
 
 #define UVERBS_CLASS "/sys/class/infiniband_verbs/"
-#define UVERBS UVERBS_CLASS UVERBS_NAME "/"
-#define DEVICE "/sys/class/infiniband/" UMBRA_DEVICE_NAME "/"
-#define PORT DEVICE "ports/1/"
-#define CM "/sys/class/misc/" CM_NAME "/"
+#define PORT "ports/1/"
 
 static_assert(UMBRA_PORT == 1, "the port's directory");
 
@@ -43,6 +39,7 @@ static_assert(UMBRA_PORT == 1, "the port's directory");
 struct nldev_request {
 	const struct nlmsghdr *hdr;
 	bool dump;
+	unsigned int *cursor; /* see nldev_answer() */
 	const uint32_t *index;
 	const uint32_t *port;
 	const char *chardev;
@@ -50,16 +47,36 @@ struct nldev_request {
 };
 
 struct nldev_device {
+	unsigned int num; /* on its host */
+	char uverbs[sizeof(UVERBS_PREFIX) + 1];
+	char name[MAX_TEXT];
 	uint32_t index;
 	uint64_t guid;
 	uint64_t uverbs_abi;
 };
 
+struct tree_name {
+	char text[3 * MAX_TEXT];
+};
+
+static struct tree_name join(const char *class, const char *member, const char *file)
+{
+	struct tree_name name;
+
+	snprintf(name.text, sizeof(name.text), "%s%s/%s", class, member, file);
+	return name;
+}
+
+static struct tree_name file_of(const struct nldev_device *device, const char *file)
+{
+	return join("/sys/class/infiniband/", device->name, file);
+}
+
 /* Gives the first line of a file in the tree. */
-static int read_text(const char *path, char text[MAX_TEXT])
+static int read_text(struct tree_name file, char text[MAX_TEXT])
 {
 	struct path_buf moved;
-	const char *place = tree_path(AT_FDCWD, path, &moved);
+	const char *path = file.text, *place = tree_path(AT_FDCWD, path, &moved);
 	ssize_t len;
 	int err, fd;
 
@@ -78,7 +95,7 @@ static int read_text(const char *path, char text[MAX_TEXT])
 }
 
 /* A state's number comes before its name. */
-static int read_number(const char *path, uint64_t *value)
+static int read_number(struct tree_name path, uint64_t *value)
 {
 	char text[MAX_TEXT];
 	int err = read_text(path, text);
@@ -87,7 +104,7 @@ static int read_number(const char *path, uint64_t *value)
 	return err;
 }
 
-static int read_guid(const char *path, uint64_t *guid)
+static int read_guid(struct tree_name path, uint64_t *guid)
 {
 	char text[MAX_TEXT];
 	int err = read_text(path, text);
@@ -99,19 +116,23 @@ static int read_guid(const char *path, uint64_t *guid)
 }
 
 /*
- * ENODEV says that the device is removed. Any other error is the tree's, and sends libibverbs there
+ * ENODEV says that the device is removed, or was never there. Any other error is the tree's, and sends libibverbs there
  * to see for itself.
  */
-static int read_device(struct nldev_device *device)
+static int read_device(unsigned int num, struct nldev_device *device)
 {
 	uint64_t class_abi;
-	int err = read_number(UVERBS_CLASS "abi_version", &class_abi);
+	int err = read_number(join(UVERBS_CLASS, ".", "abi_version"), &class_abi);
 
 	if (err)
 		return err;
-	err = read_number(UVERBS "abi_version", &device->uverbs_abi);
+	device->num = num;
+	snprintf(device->uverbs, sizeof(device->uverbs), UVERBS_PREFIX "%c", '0' + num);
+	err = read_number(join(UVERBS_CLASS, device->uverbs, "abi_version"), &device->uverbs_abi);
 	if (!err)
-		err = read_guid(DEVICE "node_guid", &device->guid);
+		err = read_text(join(UVERBS_CLASS, device->uverbs, "ibdev"), device->name);
+	if (!err)
+		err = read_guid(file_of(device, "node_guid"), &device->guid);
 	if (err)
 		return err == ENOENT ? ENODEV : err;
 
@@ -123,17 +144,33 @@ static int read_device(struct nldev_device *device)
 /* The device that a request names. */
 static int find_device(const struct nldev_request *request, struct nldev_device *device)
 {
-	int err = request->index ? read_device(device) : EINVAL;
+	for (unsigned int num = 0; request->index && num < UMBRA_MAX_HOST_DEVICES; num++) {
+		int err = read_device(num, device);
 
+		if (err ? err != ENODEV : device->index == *request->index)
+			return err;
+	}
+	return EINVAL;
+}
+
+/* The same, or the next one of a dump. */
+static int next_device(const struct nldev_request *request, struct nldev_device *device)
+{
+	int err = ENODEV;
+
+	if (!request->dump)
+		return find_device(request, device);
+	while (err == ENODEV && *request->cursor < UMBRA_MAX_HOST_DEVICES)
+		err = read_device((*request->cursor)++, device);
 	if (err)
-		return err == ENODEV ? EINVAL : err;
-	return *request->index == device->index ? 0 : EINVAL;
+		*request->cursor = 0;
+	return err;
 }
 
 static void put_device(struct nlmsg *reply, const struct nldev_device *device)
 {
 	nlmsg_put_u32(reply, RDMA_NLDEV_ATTR_DEV_INDEX, device->index);
-	nlmsg_put_string(reply, RDMA_NLDEV_ATTR_DEV_NAME, UMBRA_DEVICE_NAME);
+	nlmsg_put_string(reply, RDMA_NLDEV_ATTR_DEV_NAME, device->name);
 }
 
 /* In a device's message, the port's index is the number of ports. */
@@ -143,10 +180,17 @@ static void put_handle(struct nlmsg *reply, const struct nldev_device *device)
 	nlmsg_put_u32(reply, RDMA_NLDEV_ATTR_PORT_INDEX, UMBRA_PORT);
 }
 
+static bool is_infiniband(const struct nldev_device *device)
+{
+	char text[MAX_TEXT];
+
+	return !read_text(file_of(device, PORT "link_layer"), text) && !strcmp(text, "InfiniBand");
+}
+
 static int get_device(const struct nldev_request *request, struct nlmsg *reply)
 {
 	struct nldev_device device;
-	int err = request->dump ? read_device(&device) : find_device(request, &device);
+	int err = next_device(request, &device);
 
 	if (err)
 		return err == ENODEV ? 0 : err;
@@ -157,15 +201,18 @@ static int get_device(const struct nldev_request *request, struct nlmsg *reply)
 	nlmsg_put_u64(reply, RDMA_NLDEV_ATTR_SYS_IMAGE_GUID, device.guid);
 	nlmsg_put_u8(reply, RDMA_NLDEV_ATTR_DEV_NODE_TYPE, IBV_NODE_CA);
 	nlmsg_put_u8(reply, RDMA_NLDEV_ATTR_DEV_DIM, false);
-	nlmsg_put_string(reply, RDMA_NLDEV_ATTR_DEV_PROTOCOL, "roce");
+	nlmsg_put_string(reply, RDMA_NLDEV_ATTR_DEV_PROTOCOL,
+			 is_infiniband(&device) ? "ib" : "roce");
 	return 0;
 }
 
 /* The port's one interface is that of its first GID. */
-static void put_netdev(struct nlmsg *reply)
+static void put_netdev(struct nlmsg *reply, const struct nldev_device *device)
 {
 	char name[MAX_TEXT];
-	unsigned int index = read_text(PORT "gid_attrs/ndevs/0", name) ? 0 : if_nametoindex(name);
+	unsigned int index = read_text(file_of(device, PORT "gid_attrs/ndevs/0"), name) ?
+				     0 :
+				     if_nametoindex(name);
 
 	if (!index)
 		return;
@@ -183,9 +230,9 @@ static int get_port(const struct nldev_request *request, struct nlmsg *reply)
 		return err;
 	if (!request->dump && (!request->port || *request->port != UMBRA_PORT))
 		return EINVAL;
-	err = read_number(PORT "state", &state);
+	err = read_number(file_of(&device, PORT "state"), &state);
 	if (!err)
-		err = read_number(PORT "phys_state", &phys_state);
+		err = read_number(file_of(&device, PORT "phys_state"), &phys_state);
 	if (err)
 		return err;
 
@@ -195,7 +242,7 @@ static int get_port(const struct nldev_request *request, struct nlmsg *reply)
 	put_handle(reply, &device);
 	nlmsg_put_u8(reply, RDMA_NLDEV_ATTR_PORT_STATE, state);
 	nlmsg_put_u8(reply, RDMA_NLDEV_ATTR_PORT_PHYS_STATE, phys_state);
-	put_netdev(reply);
+	put_netdev(reply, &device);
 	return 0;
 }
 
@@ -213,7 +260,7 @@ static bool asks_for(const struct nldev_request *request, const char *chardev)
 	       !memcmp(request->chardev, chardev, strlen(chardev));
 }
 
-/* The device has no driver id, so libibverbs matches its providers by the device's name. */
+/* The device has no driver id, so libibverbs matches its providers by the device's modalias. */
 static int get_device_chardev(const struct nldev_request *request, struct nlmsg *reply)
 {
 	struct nldev_device device;
@@ -227,7 +274,8 @@ static int get_device_chardev(const struct nldev_request *request, struct nlmsg 
 		return EOPNOTSUPP;
 	if (request->port)
 		return EINVAL;
-	put_chardev(reply, UVERBS_NAME, makedev(UVERBS_MAJOR, UVERBS_MINOR), device.uverbs_abi);
+	put_chardev(reply, device.uverbs, makedev(UVERBS_MAJOR, UVERBS_MINOR + device.num),
+		    device.uverbs_abi);
 	return 0;
 }
 
@@ -240,7 +288,7 @@ static int get_global_chardev(const struct nldev_request *request, struct nlmsg 
 		return EINVAL;
 	if (!asks_for(request, CM_NAME))
 		return EOPNOTSUPP;
-	err = read_number(CM "abi_version", &abi);
+	err = read_number(join("/sys/class/misc/", CM_NAME, "abi_version"), &abi);
 	if (!err)
 		put_chardev(reply, CM_NAME, makedev(CM_MAJOR, CM_MINOR), abi);
 	return err;
@@ -276,12 +324,14 @@ static bool find_u32(const struct nlmsghdr *hdr, uint16_t type, const uint32_t *
 static int get_summary(const struct nldev_request *request, struct nlmsg *reply)
 {
 	struct nldev_device device;
-	int err = request->dump ? read_device(&device) : find_device(request, &device);
+	int err = next_device(request, &device);
 
 	if (err)
 		return err == ENODEV ? 0 : err;
 	put_device(reply, &device);
-	return resources_put((struct umbra_tool_resources){ .kind = RESOURCE_SUMMARY }, reply);
+	return resources_put(
+		(struct umbra_tool_resources){ .kind = RESOURCE_SUMMARY, .device = device.num },
+		reply);
 }
 
 static int get_resources(const struct nldev_request *request, enum resource_kind kind,
@@ -297,6 +347,7 @@ static int get_resources(const struct nldev_request *request, enum resource_kind
 	if (request->port && asked.port != UMBRA_PORT)
 		return EINVAL;
 	put_device(reply, &device);
+	asked.device = device.num;
 	if (request->dump)
 		return resources_fetch(asked, entries);
 	if (!find_u32(request->hdr, resource_format(kind)->id, &id) || !id ||
@@ -308,27 +359,28 @@ static int get_resources(const struct nldev_request *request, enum resource_kind
 }
 
 /* Starts the answer to a request that must name a port, and is no dump. */
-static int put_port(const struct nldev_request *request, struct nlmsg *reply)
+static int put_port(const struct nldev_request *request, struct nlmsg *reply,
+		    struct nldev_device *device)
 {
-	struct nldev_device device;
-	int err = find_device(request, &device);
+	int err = find_device(request, device);
 
 	if (err)
 		return err;
 	if (request->dump || !request->port || *request->port != UMBRA_PORT)
 		return EINVAL;
-	put_handle(reply, &device);
+	put_handle(reply, device);
 	return 0;
 }
 
-static int put_counter_value(struct nlmsg *reply, const struct counter_file *file)
+static int put_counter_value(struct nlmsg *reply, const struct nldev_device *device,
+			     const struct counter_file *file)
 {
-	char path[sizeof(PORT) + MAX_TEXT];
+	char path[MAX_TEXT];
 	uint64_t value;
 	int err;
 
 	snprintf(path, sizeof(path), PORT "%s/%s", file->directory, file->name);
-	err = read_number(path, &value);
+	err = read_number(file_of(device, path), &value);
 	nlmsg_put_u64(reply, RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY_VALUE, value);
 	return err;
 }
@@ -336,7 +388,8 @@ static int put_counter_value(struct nlmsg *reply, const struct counter_file *fil
 /* Those of hw_counters, each with its value or else with its index. None is optional. */
 static int get_counters(const struct nldev_request *request, bool values, struct nlmsg *reply)
 {
-	int err = put_port(request, reply);
+	struct nldev_device device;
+	int err = put_port(request, reply, &device);
 	size_t table, entry;
 
 	if (!err && values)
@@ -351,7 +404,7 @@ static int get_counters(const struct nldev_request *request, bool values, struct
 					 RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY | NLA_F_NESTED);
 		nlmsg_put_string(reply, RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY_NAME, file->name);
 		if (values)
-			err = put_counter_value(reply, file);
+			err = put_counter_value(reply, &device, file);
 		else
 			nlmsg_put_u32(reply, ATTR_STAT_HWCOUNTER_INDEX, index++);
 		nlmsg_end_nest(reply, entry);
@@ -371,7 +424,7 @@ static int get_qp_counters(const struct nldev_request *request, struct nlmsg *re
 		err = find_device(request, &device);
 		return !err && request->port && *request->port != UMBRA_PORT ? EINVAL : err;
 	}
-	err = put_port(request, reply);
+	err = put_port(request, reply, &device);
 	if (err)
 		return err;
 	if (nlmsg_find(request->hdr, RDMA_NLDEV_ATTR_STAT_COUNTER_ID, &len))
@@ -394,9 +447,11 @@ static int get_statistics(const struct nldev_request *request, struct nlmsg *rep
 	return *about == RDMA_NLDEV_ATTR_RES_QP ? get_qp_counters(request, reply) : EINVAL;
 }
 
-int nldev_answer(const struct nlmsghdr *hdr, struct nlmsg *reply, struct entries *entries)
+int nldev_answer(const struct nlmsghdr *hdr, struct nlmsg *reply, struct entries *entries,
+		 unsigned int *cursor)
 {
-	struct nldev_request request = { hdr, .dump = hdr->nlmsg_flags & NLM_F_DUMP };
+	struct nldev_request request = { hdr, .dump = hdr->nlmsg_flags & NLM_F_DUMP,
+					 .cursor = cursor };
 	unsigned int op = RDMA_NL_GET_OP(hdr->nlmsg_type);
 
 	if (hdr->nlmsg_type != RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, op) ||

@@ -4,6 +4,7 @@
 #include "base/privilege.h"
 #include "base/sys.h"
 #include "proto/tool.h"
+#include "runtime/hosts.h"
 #include "runtime/log.h"
 
 static int map_entries(int file, struct entries *entries)
@@ -25,6 +26,7 @@ int resources_fetch(struct umbra_tool_resources asked, struct entries *entries)
 		.op = UMBRA_TOOL_RESOURCES, CALL_IN(asked), .out_fds = &file, .num_out_fds = 1
 	};
 
+	asked.host = host_of_process();
 	asked.with_keys = has_capability(CAP_NET_ADMIN);
 	err = umbra_ctrl_connect(UMBRA_ROLE_TOOL, &daemon, call.why, sizeof(call.why));
 	if (!err) {

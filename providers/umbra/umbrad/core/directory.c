@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <limits.h>
 #include <stdalign.h>
 #include <stdio.h>
 #include <string.h>
@@ -70,6 +71,14 @@ static int watch_entry(const char *path, const struct stat *st, int type, struct
 static bool watch_tree(void)
 {
 	return notices.fd >= 0 && !nftw(daemon_fabric.path, watch_entry, 1, FTW_PHYS);
+}
+
+void directory_watch_below(const char *name)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/%s", daemon_fabric.path, name);
+	damaged |= notices.fd < 0 || nftw(path, watch_entry, 1, FTW_PHYS);
 }
 
 /* A new directory can lose files before it is watched, so a second pass follows. */

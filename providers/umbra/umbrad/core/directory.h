@@ -20,6 +20,9 @@ bool directory_has(const char *name, int fd);
 /* From this call on, @restore is called after deletions. It returns a positive errno. */
 void directory_watch(int (*restore)(void));
 
+/* Watches a new subdirectory, @name, as well. */
+void directory_watch_below(const char *name);
+
 /*
  * For @restore to ask before it makes a file. True if deletions have resumed: @restore then returns
  * ECANCELED, and is called again once they pause.

@@ -33,6 +33,7 @@ struct umbra_fabric daemon_fabric;
 
 static LIST_HEAD(, process) followed;
 static unsigned long refs;
+static bool is_up;
 
 /* The present one, and then those that were deleted while programs used them. */
 static SLIST_HEAD(, users_file) users_files;
@@ -42,8 +43,13 @@ static struct loop_timer idle = { .expired = idle_expired };
 
 static void linger(void)
 {
-	if (!refs)
+	if (!refs && !is_up)
 		loop_timer_set(&idle, umbra_now() + LINGER_NS);
+}
+
+void life_set_up(bool up)
+{
+	is_up = up;
 }
 
 void daemon_get(void)
@@ -115,21 +121,37 @@ static void idle_expired(struct loop_timer *timer)
 	loop_stop();
 }
 
-bool life_retire(unsigned long harmless)
+static bool retire(unsigned long harmless)
 {
 	struct users_file *file;
-	struct process *process;
 
-	LIST_FOREACH(process, &followed, link)
-		harmless++;
 	if (refs > harmless)
 		return false;
 	SLIST_FOREACH(file, &users_files, link)
 	if (is_locked(file))
 		return false;
-	umbra_log(UMBRA_LOG_INFO, "the daemon makes way for one of another build");
+	umbra_log(UMBRA_LOG_INFO, "the daemon makes way for another");
 	loop_stop();
 	return true;
+}
+
+bool life_retire(unsigned long harmless)
+{
+	struct process *process;
+
+	LIST_FOREACH(process, &followed, link)
+		harmless++;
+	return retire(harmless);
+}
+
+bool life_retire_for_settings(pid_t shell)
+{
+	unsigned long harmless = 1;
+	struct process *process;
+
+	LIST_FOREACH(process, &followed, link)
+		harmless += process->pid == shell;
+	return retire(harmless);
 }
 
 static void forget_unused_files(void)

@@ -22,6 +22,15 @@ int life_init(void);
  */
 bool life_retire(unsigned long harmless);
 
+/*
+ * The same, so that a daemon with other settings can start. It has one connection, from a child of
+ * process @shell, and any other that it follows is a user.
+ */
+bool life_retire_for_settings(pid_t shell);
+
+/* While the fabric is up, the daemon does not exit for being idle. */
+void life_set_up(bool up);
+
 /* The daemon is not idle between these two. */
 void daemon_get(void);
 void daemon_put(void);

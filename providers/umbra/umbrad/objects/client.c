@@ -143,7 +143,7 @@ int client_open(struct request *req)
 {
 	const struct cmd_open *cmd = req->in;
 	struct cmd_id *reply = req->out;
-	struct device *device = device_default();
+	struct device *device = device_find(cmd->host, cmd->device);
 	struct client *client;
 	struct events *async;
 
@@ -151,6 +151,9 @@ int client_open(struct request *req)
 		return request_refuse(req, EINVAL, "the context is open already");
 	if (req->num_in_fds <= OPEN_FD_TASKS)
 		return request_refuse(req, EMFILE, "the daemon got too few descriptors");
+	if (!device)
+		return request_refuse(req, ENODEV, "the fabric has no device %u on host %u",
+				      cmd->device, cmd->host + 1);
 	if (device->removals)
 		return request_refuse(req, ENODEV, "the device has been removed");
 	reply->id = next_id();

@@ -1,30 +1,91 @@
 // SPDX-License-Identifier: MIT
 #include "umbrad/objects/device.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "shm/port.h"
+
 struct device_list all_devices = TAILQ_HEAD_INITIALIZER(all_devices);
 struct port_list all_ports = TAILQ_HEAD_INITIALIZER(all_ports);
 
 static TAILQ_HEAD(, port_event_handler) handlers = TAILQ_HEAD_INITIALIZER(handlers);
 
-void device_register(struct device *device, uint64_t node_guid)
+static struct host *hosts;
+static unsigned int num_hosts;
+
+static void add_port(struct device *device)
 {
 	struct shm_fabric *fabric = device->view->fabric;
-	static unsigned int num_devices, num_ports;
+	struct port *port = device->ports;
 
-	assert(num_devices < UMBRA_MAX_DEVICES && num_ports + device->num_ports <= UMBRA_MAX_PORTS);
-	device->shm = &fabric->devices[num_devices++];
-	*device->shm = (struct shm_device){ node_guid, num_ports, device->num_ports };
+	device->num_ports = 1;
+	port->device = device;
+	port->index = device->index;
+	port->num = UMBRA_PORT;
+	port->address = host_address(&fabric->settings, device->host->index, device->num);
+	port->shm = &fabric->ports[port->index];
+	port->shm->num = port->num;
+	port->shm->pkey = UMBRA_PKEY;
+	port->shm->guid = device->shm->node_guid;
+	memset(port->sysfs.leases, -1, sizeof(port->sysfs.leases));
+	TAILQ_INSERT_TAIL(&all_ports, port, link);
+}
+
+static void add_device(struct host *host, struct fabric_view *view, const struct device_ops *ops,
+		       uint64_t first_guid)
+{
+	struct device *device = &host->devices[host->num_devices];
+
+	device->view = view;
+	device->ops = ops;
+	device->host = host;
+	device->num = host->num_devices++;
+	device->index = host->index * view->fabric->settings.num_devices + device->num;
+	snprintf(device->name, sizeof(device->name), "%s%u", device_adapter(device)->device_prefix,
+		 device->num);
+	device->shm = &view->fabric->devices[device->index];
+	*device->shm = (struct shm_device){ first_guid + (uint64_t)device->index * GUID_STEP,
+					    device->index, 1 };
 	TAILQ_INSERT_TAIL(&all_devices, device, link);
+	add_port(device);
+}
 
-	for (unsigned int i = 0; i < device->num_ports; i++) {
-		struct port *port = &device->ports[i];
+int hosts_init(struct fabric_view *view, const struct device_ops *ops, uint64_t node_guid)
+{
+	const struct fabric_settings *settings = &view->fabric->settings;
 
-		*port = (struct port){ .device = device, .index = num_ports++, .num = i + 1 };
-		port->shm = &fabric->ports[port->index];
-		port->shm->num = port->num;
-		port->shm->pkey = UMBRA_PKEY;
-		TAILQ_INSERT_TAIL(&all_ports, port, link);
+	hosts = calloc(settings->num_hosts, sizeof(*hosts));
+	if (!hosts)
+		return ENOMEM;
+	for (; num_hosts < settings->num_hosts; num_hosts++) {
+		struct host *host = &hosts[num_hosts];
+
+		host->index = num_hosts;
+		host->devices = calloc(settings->num_devices, sizeof(*host->devices));
+		if (!host->devices)
+			return ENOMEM;
+		while (host->num_devices < settings->num_devices)
+			add_device(host, view, ops, node_guid);
 	}
+	return 0;
+}
+
+struct host *host_find(unsigned int index)
+{
+	return index < num_hosts ? &hosts[index] : NULL;
+}
+
+struct device *device_find(unsigned int host, unsigned int num)
+{
+	return host < num_hosts && num < hosts[host].num_devices ? &hosts[host].devices[num] : NULL;
+}
+
+struct port *port_of_index(unsigned int index)
+{
+	struct device *device = device_find(index / hosts->num_devices, index % hosts->num_devices);
+
+	return device ? device->ports : NULL;
 }
 
 void port_register_event_handler(struct port_event_handler *handler)

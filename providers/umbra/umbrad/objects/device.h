@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Devices and their ports, and the notifier through which all hear of a port's events. */
+/* Hosts, their devices and ports, and the notifier through which all hear of a port's events. */
 #ifndef UMBRA_DAEMON_OBJECTS_DEVICE_H
 #define UMBRA_DAEMON_OBJECTS_DEVICE_H
 
@@ -17,6 +17,7 @@ struct qp;
 struct gid_entry {
 	struct in6_addr gid;
 	char netdev[IF_NAMESIZE];
+	uint32_t is_v2; /* of RoCE */
 };
 
 struct gid_table {
@@ -39,6 +40,7 @@ struct port {
 	struct shm_port *shm; /* has its P_Key and MTU, and a copy of the GIDs */
 	unsigned int index; /* in the fabric */
 	unsigned int num; /* on its device, from 1 */
+	struct in_addr address; /* see host_address() */
 	unsigned int outages; /* faults that keep it down */
 	struct gid_table gids;
 	struct port_counters counters; /* all that no live QP has: see port/counters.h */
@@ -47,6 +49,8 @@ struct port {
 		bool has_gids; /* the last writing of the table succeeded */
 		/* What each counter's file had when this daemon started, and what it has. */
 		uint64_t bases[PORT_COUNTERS], shown[PORT_COUNTERS];
+		/* Of the counters that can change. A lease lasts while its file is open; -1 has none. */
+		int leases[COUNTER_FIRST_UNUSED];
 	} sysfs;
 	TAILQ_ENTRY(port) link;
 };
@@ -67,33 +71,51 @@ struct device_ops {
 };
 
 struct device {
-	/* Set before device_register(). */
 	struct fabric_view *view; /* the daemon's own */
 	const struct device_ops *ops;
-	const char *name;
-	const char *uverbs_name;
-	unsigned int uverbs_minor;
-	unsigned int num_ports;
-
+	struct host *host;
+	unsigned int index; /* in the fabric */
+	unsigned int num; /* on its host, from 0, as in the names of it and its nodes */
+	char name[32];
 	struct shm_device *shm; /* has its GUID */
-	struct port ports[UMBRA_MAX_PORTS];
+	unsigned int num_ports;
+	struct port ports[1];
 	unsigned int removals; /* faults that keep it removed */
 	uint64_t dm_bytes; /* in use */
 	uint32_t num_srqs; /* not counting the queues of UD QPs */
 	struct {
-		struct sysfs_text dir, uverbs_dir;
-		bool published;
+		struct sysfs_text parent, dir, uverbs_dir;
 		struct timespec mtime; /* of dir, by which libibverbs knows the device */
 	} sysfs;
 	TAILQ_ENTRY(device) link;
 };
 
-/* Those of the whole fabric, in the order of their registration. */
+struct host {
+	unsigned int index; /* in the fabric; users count from 1 */
+	unsigned int num_devices;
+	struct device *devices;
+	bool has_tree; /* a program has run on it, and so its sysfs tree has been written */
+};
+
+/* Those of the whole fabric, host by host. */
 extern TAILQ_HEAD(device_list, device) all_devices;
 extern TAILQ_HEAD(port_list, port) all_ports;
 
-/* Enters @device and its ports in shared memory, which must have room, for the daemon's life. */
-void device_register(struct device *device, uint64_t node_guid);
+/*
+ * Makes the hosts that the settings in @view's shared memory call for, and enters their devices and
+ * ports there, for the daemon's life. The first has @node_guid. Returns a positive errno.
+ */
+int hosts_init(struct fabric_view *view, const struct device_ops *ops, uint64_t node_guid);
+
+/* These return NULL if the fabric has no such thing. */
+struct host *host_find(unsigned int index);
+struct device *device_find(unsigned int host, unsigned int num);
+struct port *port_of_index(unsigned int index);
+
+static inline const struct adapter *device_adapter(const struct device *device)
+{
+	return &device->view->fabric->settings.adapter;
+}
 
 /* For a request that names no device, or an address that no port has. */
 static inline struct device *device_default(void)

@@ -32,10 +32,10 @@ static int attach(struct request *req, struct shm_mcg *mcg, union ibv_gid mgid, 
 	if (place_of(mcg, qp->object.id))
 		return 0;
 	if (!mcg)
-		mcg = port_find_mcg(qp_port(qp)->shm, (union ibv_gid){ 0 });
+		mcg = mcg_find(req->conn->view->fabric, (union ibv_gid){ 0 });
 	place = place_of(mcg, 0);
 	if (!place)
-		return request_refuse(req, ENOMEM, "the device holds %u groups of %u QPs",
+		return request_refuse(req, ENOMEM, "the fabric holds %u groups of %u QPs",
 				      UMBRA_MAX_MCG, UMBRA_MAX_MCG_QPS);
 	gid_store(&mcg->mgid, mgid);
 	*place = qp->object.id;
@@ -59,7 +59,7 @@ int mcg_change(struct request *req)
 		return request_refuse(req, EINVAL, "%s is not a multicast GID",
 				      gid_text(mgid).text);
 
-	mcg = port_find_mcg(qp_port(qp)->shm, mgid);
+	mcg = mcg_find(req->conn->view->fabric, mgid);
 	if (cmd->attach)
 		return attach(req, mcg, mgid, qp);
 	if (!detach(mcg, qp))
@@ -71,5 +71,5 @@ int mcg_change(struct request *req)
 void mcg_detach_all(struct qp *qp)
 {
 	for (unsigned int i = 0; qp->object.users && i < UMBRA_MAX_MCG; i++)
-		detach(&qp_port(qp)->shm->mcgs[i], qp);
+		detach(&qp->object.device->view->fabric->mcgs[i], qp);
 }

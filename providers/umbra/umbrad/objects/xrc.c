@@ -8,6 +8,8 @@
 
 static int compare_inodes(const struct xrcd *a, const struct xrcd *b)
 {
+	if (a->object.device != b->object.device)
+		return umbra_compare(a->object.device->index, b->object.device->index);
 	return umbra_compare(a->device, b->device) ?: umbra_compare(a->inode, b->inode);
 }
 
@@ -24,9 +26,11 @@ static void attach(struct request *req, struct xrc_ref *ref, struct object *targ
 	reply->xrc_ref = ref->object.id;
 }
 
-static struct xrcd *find_xrcd(const struct stat *st)
+static struct xrcd *find_xrcd(const struct client *client, const struct stat *st)
 {
-	struct xrcd key = { .device = st->st_dev, .inode = st->st_ino };
+	struct xrcd key = { .object.device = client->device,
+			    .device = st->st_dev,
+			    .inode = st->st_ino };
 
 	return RB_FIND(xrcd_tree, &xrcds, &key);
 }
@@ -70,10 +74,10 @@ int xrcd_open(struct request *req)
 	struct stat st = { 0 };
 	struct xrc_ref *ref;
 
-	if (req->num_in_fds) {
+	if (req->num_in_fds && req->conn->data) {
 		if (fstat(req->in_fds[0], &st))
 			return request_refuse(req, EBADF, "its file cannot be examined");
-		xrcd = find_xrcd(&st);
+		xrcd = find_xrcd(req->conn->data, &st);
 		if (!xrcd && !(cmd->value & O_CREAT))
 			return request_refuse(req, EAGAIN,
 					      "the file has no domain, and oflags lack O_CREAT");

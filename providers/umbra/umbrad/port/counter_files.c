@@ -28,9 +28,6 @@ struct counter_path {
 	char text[sizeof(struct sysfs_text) + 64];
 };
 
-/* Of the counters that can change. A lease lasts while its file is open; -1 has none. */
-static int files[UMBRA_MAX_PORTS][COUNTER_FIRST_UNUSED];
-
 static void (*reader_waits)(void);
 static struct loop_watch breaks = { .fd = -1 }; /* the signals that say so */
 
@@ -76,7 +73,7 @@ static int make_spare(int fd)
 static void replace(struct port *port, unsigned int counter)
 {
 	const struct counter_path path = path_of(port, counter, false);
-	int file = files[port->index][counter];
+	int file = port->sysfs.leases[counter];
 	int fd = directory_has(path.text, file) ? directory_open(STAGING, O_RDWR | O_EXCL) : -1;
 
 	if (fd < 0)
@@ -93,8 +90,14 @@ static void replace(struct port *port, unsigned int counter)
 
 static void take_lease(struct port *port, unsigned int counter)
 {
-	if (fcntl(files[port->index][counter], F_SETLEASE, F_WRLCK) && errno == EAGAIN)
+	if (fcntl(port->sysfs.leases[counter], F_SETLEASE, F_WRLCK) && errno == EAGAIN)
 		replace(port, counter);
+}
+
+/* They serve readers without the preload library, and those can tell no other host from the first. */
+static bool has_leases(const struct port *port)
+{
+	return !port->device->host->index && breaks.fd >= 0;
 }
 
 static void take_leases(struct loop_timer *timer)
@@ -102,7 +105,7 @@ static void take_leases(struct loop_timer *timer)
 	struct port *port;
 
 	TAILQ_FOREACH(port, &all_ports, link)
-		for (unsigned int i = 0; i < COUNTER_FIRST_UNUSED; i++)
+		for (unsigned int i = 0; has_leases(port) && i < COUNTER_FIRST_UNUSED; i++)
 			take_lease(port, i);
 }
 
@@ -111,11 +114,11 @@ static struct loop_timer lifespan = { .expired = take_leases };
 /* Takes @fd over. */
 static void keep(struct port *port, unsigned int counter, int fd)
 {
-	if (counter >= COUNTER_FIRST_UNUSED || breaks.fd < 0) {
+	if (counter >= COUNTER_FIRST_UNUSED || !has_leases(port)) {
 		close(fd);
 		return;
 	}
-	files[port->index][counter] = make_spare(fd);
+	port->sysfs.leases[counter] = make_spare(fd);
 	take_lease(port, counter);
 }
 
@@ -138,7 +141,7 @@ static int adopt(struct port *port, unsigned int counter)
 
 static int restore(struct port *port, unsigned int counter)
 {
-	int old = counter < COUNTER_FIRST_UNUSED ? files[port->index][counter] : -1;
+	int old = counter < COUNTER_FIRST_UNUSED ? port->sysfs.leases[counter] : -1;
 	int err = 0, fd;
 
 	/* To open it again would be to wait for our own lease. */
@@ -157,15 +160,28 @@ static int restore(struct port *port, unsigned int counter)
 	return err;
 }
 
-static int for_all_files(int (*act)(struct port *port, unsigned int counter))
+static int for_files_of(struct host *host, int (*act)(struct port *port, unsigned int counter))
 {
-	struct port *port;
 	int err = 0;
 
-	TAILQ_FOREACH(port, &all_ports, link)
+	for (unsigned int device = 0; host->has_tree && device < host->num_devices; device++)
 		for (unsigned int i = 0; !err && i < PORT_COUNTERS; i++)
-			err = act(port, i);
+			err = act(host->devices[device].ports, i);
 	return err;
+}
+
+static int for_all_files(int (*act)(struct port *port, unsigned int counter))
+{
+	int err = 0;
+
+	for (unsigned int i = 0; !err && host_find(i); i++)
+		err = for_files_of(host_find(i), act);
+	return err;
+}
+
+int counter_files_create(struct host *host)
+{
+	return for_files_of(host, adopt);
 }
 
 static void lease_broken(struct loop_watch *watch, uint32_t events)
@@ -185,7 +201,6 @@ int counter_files_init(void (*wanted)(void))
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGIO);
 	sigprocmask(SIG_BLOCK, &signals, NULL);
-	memset(files, -1, sizeof(files));
 	breaks.ready = lease_broken;
 	breaks.fd = make_spare(signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC));
 	err = breaks.fd < 0 ? 0 : loop_add(&breaks, EPOLLIN);
@@ -200,7 +215,7 @@ int counter_files_restore(void)
 /* A value only grows, so its text covers the last one's. */
 static void show(struct port *port, unsigned int counter, uint64_t value)
 {
-	int held = files[port->index][counter], fd = held;
+	int held = port->sysfs.leases[counter], fd = held;
 
 	if (held < 0)
 		fd = openat(daemon_fabric.fd, path_of(port, counter, false).text,
@@ -213,7 +228,7 @@ static void show(struct port *port, unsigned int counter, uint64_t value)
 
 void counter_files_write(struct port *port, const uint64_t values[PORT_COUNTERS])
 {
-	if (!reader_waits)
+	if (!reader_waits || !port->device->host->has_tree)
 		return;
 	for (unsigned int i = 0; i < COUNTER_FIRST_UNUSED; i++) {
 		uint64_t value =
@@ -222,7 +237,7 @@ void counter_files_write(struct port *port, const uint64_t values[PORT_COUNTERS]
 		if (value > port->sysfs.shown[i])
 			show(port, i, value);
 	}
-	for (unsigned int i = 0; i < COUNTER_FIRST_UNUSED; i++)
-		fcntl(files[port->index][i], F_SETLEASE, F_UNLCK);
+	for (unsigned int i = 0; has_leases(port) && i < COUNTER_FIRST_UNUSED; i++)
+		fcntl(port->sysfs.leases[i], F_SETLEASE, F_UNLCK);
 	loop_timer_set(&lifespan, umbra_now() + LIFESPAN_NS);
 }

@@ -5,7 +5,7 @@
 #include <sys/epoll.h>
 
 #include "runtime/log.h"
-#include "shm/gid.h"
+#include "shm/port.h"
 #include "umbrad/core/loop.h"
 #include "umbrad/port/netdev.h"
 #include "umbrad/port/route.h"
@@ -16,13 +16,13 @@
 /* Notifications read in one turn of the loop, so that a storm of them starves nobody. */
 #define NOTIFICATION_BATCH 256
 
-/* The host's interfaces and addresses at one moment. */
-struct host {
+/* The machine's interfaces and addresses at one moment. */
+struct machine {
 	struct nl_cache *links;
 	struct nl_cache *addrs;
 };
 
-static struct host last_seen;
+static struct machine last_seen;
 static struct nl_sock *queries, *notifications;
 
 struct in6_addr netdev_map_ipv4(const void *addr)
@@ -43,7 +43,7 @@ static int find_gid(const struct gid_table *table, const struct in6_addr *gid)
 }
 
 /* Returns false unless @addr is a usable address of @family. */
-static bool to_entry(const struct host *host, struct rtnl_addr *addr, int family,
+static bool to_entry(const struct machine *machine, struct rtnl_addr *addr, int family,
 		     struct gid_entry *entry)
 {
 	size_t len = family == AF_INET ? sizeof(struct in_addr) : sizeof(struct in6_addr);
@@ -59,15 +59,26 @@ static bool to_entry(const struct host *host, struct rtnl_addr *addr, int family
 		entry->gid = netdev_map_ipv4(nl_addr_get_binary_addr(local));
 	else
 		memcpy(&entry->gid, nl_addr_get_binary_addr(local), len);
-	return rtnl_link_i2name(host->links, rtnl_addr_get_ifindex(addr), entry->netdev,
+	return rtnl_link_i2name(machine->links, rtnl_addr_get_ifindex(addr), entry->netdev,
 				sizeof(entry->netdev)) != NULL;
 }
 
+/* Gives an address its entry at @index, and the next one too if @port has both versions of RoCE. */
+static void put_address(const struct port *port, struct gid_table *table, int index,
+			struct gid_entry entry)
+{
+	if (device_adapter(port->device)->gid_layout == GIDS_ROCE_V1_AND_V2)
+		table->entry[index++] = entry;
+	entry.is_v2 = true;
+	table->entry[index] = entry;
+}
+
 /*
- * Adds the host's addresses of @family that @table lacks: only those in the @known table
+ * Adds the machine's addresses of @family that @table lacks: only those in the @known table
  * and at the same index; or with NULL, wherever there is room. Returns how many found no index.
  */
-static unsigned int add_addresses(struct gid_table *table, const struct host *host, int family,
+static unsigned int add_addresses(const struct port *port, struct gid_table *table,
+				  const struct machine *machine, int family,
 				  const struct gid_table *known)
 {
 	unsigned int left_out = 0;
@@ -75,32 +86,50 @@ static unsigned int add_addresses(struct gid_table *table, const struct host *ho
 	struct nl_object *obj;
 	int index;
 
-	for (obj = nl_cache_get_first(host->addrs); obj; obj = nl_cache_get_next(obj)) {
-		if (!to_entry(host, (struct rtnl_addr *)obj, family, &entry) ||
+	for (obj = nl_cache_get_first(machine->addrs); obj; obj = nl_cache_get_next(obj)) {
+		if (!to_entry(machine, (struct rtnl_addr *)obj, family, &entry) ||
 		    find_gid(table, &entry.gid) >= 0)
 			continue;
 		index = known ? find_gid(known, &entry.gid) : find_gid(table, &in6addr_any);
-		if (index > 0)
-			table->entry[index] = entry;
+		if (index > 0 && IN6_IS_ADDR_UNSPECIFIED(&table->entry[index].gid))
+			put_address(port, table, index, entry);
 		else
 			left_out++;
 	}
 	return left_out;
 }
 
-static void fill_table(struct gid_table *table, const struct host *host,
-		       const struct gid_table *known)
+static void add_machine(const struct port *port, struct gid_table *table)
 {
 	unsigned int left_out;
 
-	rtnl_link_i2name(host->links, LOOPBACK_IFINDEX, table->entry[0].netdev, IF_NAMESIZE);
-	add_addresses(table, host, AF_INET, known);
-	add_addresses(table, host, AF_INET6, known);
-	left_out = add_addresses(table, host, AF_INET, NULL);
-	left_out += add_addresses(table, host, AF_INET6, NULL);
+	add_addresses(port, table, &last_seen, AF_INET, &port->gids);
+	add_addresses(port, table, &last_seen, AF_INET6, &port->gids);
+	left_out = add_addresses(port, table, &last_seen, AF_INET, NULL);
+	left_out += add_addresses(port, table, &last_seen, AF_INET6, NULL);
 	if (left_out)
 		umbra_log(UMBRA_LOG_WARN, "the GID table holds %d addresses; %u more get no GID",
 			  UMBRA_GID_TABLE_LEN, left_out);
+}
+
+static void fill_table(const struct port *port, struct gid_table *table)
+{
+	const uint64_t link_local[2] = { htobe64(LINK_LOCAL_PREFIX), htobe64(port->shm->guid) };
+	enum gid_layout layout = device_adapter(port->device)->gid_layout;
+	struct gid_entry entry = { .netdev = "lo" };
+
+	memcpy(&entry.gid, link_local, sizeof(entry.gid));
+	if (layout == GIDS_INFINIBAND) {
+		table->entry[0].gid = entry.gid;
+		return;
+	}
+	netdev_name(LOOPBACK_IFINDEX, entry.netdev);
+	if (layout != GIDS_ADDRESSES)
+		put_address(port, table, 0, entry);
+	entry.gid = netdev_map_ipv4(&port->address);
+	put_address(port, table, find_gid(table, &in6addr_any), entry);
+	if (!port->index && last_seen.addrs)
+		add_machine(port, table);
 }
 
 struct in6_addr netdev_first_gid(void)
@@ -126,19 +155,44 @@ static int find_interface(const struct in6_addr *ip)
 	return 0;
 }
 
+/* The port that has @ip as a GID, or as the address of its own; or NULL. */
+static struct port *find_port(const struct in6_addr *ip)
+{
+	struct shm_fabric *fabric = device_default()->view->fabric;
+	const struct in_addr ipv4 = { ip->s6_addr32[3] };
+	unsigned int host, device;
+	struct shm_port *port;
+	union ibv_gid gid;
+
+	memcpy(gid.raw, ip, sizeof(gid.raw));
+	port = port_with_gid(fabric, gid);
+	if (port)
+		return port_of_index(port_index(fabric, port));
+	if (IN6_IS_ADDR_V4MAPPED(ip) && host_find_address(&fabric->settings, ipv4, &host, &device))
+		return device_find(host, device)->ports;
+	return NULL;
+}
+
+/* The index of @ip, or else of @port's own address, or else 0. RoCEv2 is preferred. */
+static unsigned int choose_index(const struct port *port, const struct in6_addr *ip)
+{
+	const struct in6_addr own = netdev_map_ipv4(&port->address);
+	int index = IN6_IS_ADDR_UNSPECIFIED(ip) ? -1 : find_gid(&port->gids, ip);
+
+	if (index < 0)
+		index = find_gid(&port->gids, &own);
+	if (index < 0)
+		return 0;
+	return index + (device_adapter(port->device)->gid_layout == GIDS_ROCE_V1_AND_V2);
+}
+
 bool netdev_find(const struct in6_addr *ip, struct netdev_address *found)
 {
-	struct port *port;
-	int index = -1;
+	struct port *port = find_port(ip);
 
-	TAILQ_FOREACH(port, &all_ports, link) {
-		index = find_gid(&port->gids, ip);
-		if (index >= 0)
-			break;
-	}
 	found->port = port ? port : device_default()->ports;
-	found->ifindex = find_interface(ip);
-	found->gid_index = port ? index : 0;
+	found->ifindex = find_interface(ip) ?: (port ? LOOPBACK_IFINDEX : 0);
+	found->gid_index = choose_index(found->port, ip);
 	found->gid = found->port->gids.entry[found->gid_index].gid;
 	return found->ifindex;
 }
@@ -179,14 +233,14 @@ static void tell_all_ports(enum port_event_type type, int ifindex)
 		port_dispatch_event(&(struct port_event){ type, port, .ifindex = ifindex });
 }
 
-static void report_new_hardware_addresses(const struct host *host)
+static void report_new_hardware_addresses(const struct machine *machine)
 {
 	struct nl_object *obj = last_seen.links ? nl_cache_get_first(last_seen.links) : NULL;
 
 	for (; obj; obj = nl_cache_get_next(obj)) {
 		struct rtnl_link *before = (struct rtnl_link *)obj;
 		int ifindex = rtnl_link_get_ifindex(before);
-		struct rtnl_link *now = rtnl_link_get(host->links, ifindex);
+		struct rtnl_link *now = rtnl_link_get(machine->links, ifindex);
 
 		if (!now)
 			continue;
@@ -197,29 +251,29 @@ static void report_new_hardware_addresses(const struct host *host)
 	}
 }
 
-static void free_host(struct host *host)
+static void free_machine(struct machine *machine)
 {
-	nl_cache_free(host->addrs);
-	nl_cache_free(host->links);
+	nl_cache_free(machine->addrs);
+	nl_cache_free(machine->links);
 }
 
 /* Renews last_seen, unless it returns false. */
-static bool read_host(void)
+static bool read_machine(void)
 {
-	struct host host = { 0 };
+	struct machine machine = { 0 };
 	int err;
 
-	err = rtnl_link_alloc_cache(queries, AF_UNSPEC, &host.links);
+	err = rtnl_link_alloc_cache(queries, AF_UNSPEC, &machine.links);
 	if (!err)
-		err = rtnl_addr_alloc_cache(queries, &host.addrs);
+		err = rtnl_addr_alloc_cache(queries, &machine.addrs);
 	if (err) {
 		umbra_log(UMBRA_LOG_WARN, "cannot list the host's addresses: %s", nl_geterror(err));
-		free_host(&host);
+		free_machine(&machine);
 		return false;
 	}
-	report_new_hardware_addresses(&host);
-	free_host(&last_seen);
-	last_seen = host;
+	report_new_hardware_addresses(&machine);
+	free_machine(&last_seen);
+	last_seen = machine;
 	return true;
 }
 
@@ -229,15 +283,13 @@ static bool read_host(void)
  */
 static int update_gids(struct port *port)
 {
-	struct gid_table table = { .entry[0] = { netdev_first_gid(), "lo" } };
+	struct gid_table table = { 0 };
 	bool changed = false;
 	int err;
 
-	port->shm->ipv4_hop_limit = route_default_hop_limit(AF_INET, LOOPBACK_IFINDEX);
-	port->shm->ipv6_hop_limit = route_default_hop_limit(AF_INET6, LOOPBACK_IFINDEX);
-	if (last_seen.addrs)
-		fill_table(&table, &last_seen, &port->gids);
-	if (port->sysfs.has_gids && !memcmp(&table, &port->gids, sizeof(table)))
+	fill_table(port, &table);
+	if ((port->sysfs.has_gids || !port->device->host->has_tree) &&
+	    !memcmp(&table, &port->gids, sizeof(table)))
 		return 0;
 	port->gids = table;
 	for (int i = 0; i < UMBRA_GID_TABLE_LEN; i++) {
@@ -249,24 +301,35 @@ static int update_gids(struct port *port)
 	}
 	port->shm->revision++;
 	err = sysfs_write_gids(port);
-	port->sysfs.has_gids = !err;
 	if (changed)
 		port_dispatch_event(&(struct port_event){ PORT_EVENT_GID_CHANGE, .port = port });
 	return err;
 }
 
-/* A notification only prompts a fresh listing, so one that an overflow has lost does no harm. */
-static void host_changed(struct loop_watch *watch, uint32_t events)
+static int update_ports(void)
 {
+	uint8_t ipv4_hop_limit = route_default_hop_limit(AF_INET, LOOPBACK_IFINDEX);
+	uint8_t ipv6_hop_limit = route_default_hop_limit(AF_INET6, LOOPBACK_IFINDEX);
 	struct port *port;
+	int err = 0;
 
+	TAILQ_FOREACH(port, &all_ports, link) {
+		port->shm->ipv4_hop_limit = ipv4_hop_limit;
+		port->shm->ipv6_hop_limit = ipv6_hop_limit;
+		err = update_gids(port) ?: err;
+	}
+	return err;
+}
+
+/* A notification only prompts a fresh listing, so one that an overflow has lost does no harm. */
+static void machine_changed(struct loop_watch *watch, uint32_t events)
+{
 	for (int i = 0; i < NOTIFICATION_BATCH; i++)
 		if (recv(watch->fd, NULL, 0, MSG_DONTWAIT | MSG_TRUNC) < 0 && errno != ENOBUFS)
 			break;
-	if (!read_host())
+	if (!read_machine())
 		return;
-	TAILQ_FOREACH(port, &all_ports, link)
-		update_gids(port);
+	update_ports();
 	tell_all_ports(PORT_EVENT_NETDEV_CHANGE, EVERY_INTERFACE);
 }
 
@@ -299,23 +362,21 @@ static bool subscribe(void)
 
 int netdev_init(void)
 {
-	static struct loop_watch watch = { .ready = host_changed };
-	struct device *device;
+	static struct loop_watch watch = { .ready = machine_changed };
 	int err = 0;
 
 	/* Subscribing comes before listing, so that no change falls between the two. */
 	if (subscribe()) {
 		watch.fd = nl_socket_get_fd(notifications);
 		err = loop_add(&watch, EPOLLIN);
-		read_host();
+		read_machine();
 	}
-	TAILQ_FOREACH(device, &all_devices, link) {
-		if (!err)
-			err = sysfs_create(device);
-		for (unsigned int i = 0; !err && i < device->num_ports; i++)
-			err = update_gids(&device->ports[i]);
-		if (!err)
-			err = sysfs_publish(device);
-	}
+	if (!err)
+		err = sysfs_init();
+	if (!err)
+		err = update_ports();
+	for (unsigned int i = 0; !err && host_find(i); i++)
+		if (host_find(i)->has_tree)
+			err = sysfs_create(host_find(i));
 	return err;
 }

@@ -9,12 +9,13 @@ struct netdev_address {
 	struct port *port; /* that has the GID, or else the default device's first */
 	int ifindex;
 	unsigned int gid_index;
-	struct in6_addr gid; /* the address itself, or the first GID if the table lacks it */
+	struct in6_addr gid; /* the address itself, or the port's own if the table lacks it */
 };
 
 /*
  * Writes the sysfs tree and fills the GID tables, there and in shared memory, now and at
- * every change. Index 0 is always ::ffff:127.0.0.1. An address keeps its index while it exists,
+ * every change. A table begins as the adapter's layout says, with the port's own address; the
+ * fabric's first port has the machine's addresses after that. An address keeps its index while it exists,
  * across restarts too; new ones take the lowest free indices, IPv4 before IPv6.
  *
  * Called once, after the devices' registration. Returns a positive errno.

@@ -13,6 +13,7 @@
 #include "proto/cm.h"
 #include "proto/devnode.h"
 #include "runtime/log.h"
+#include "shm/port.h"
 #include "umbrad/core/directory.h"
 #include "umbrad/core/life.h"
 
@@ -22,8 +23,9 @@
 #define CM "devices/virtual/misc/" CM_NAME
 
 /*
- * The devices' parent. Its one interface is that of the first GID. It is not under devices/virtual,
- * which hwloc passes over, and it has no PCI ids or modalias, by which providers claim a device.
+ * The parent of a host's first device; those of the others are below it. Each has one interface,
+ * that of the first GID. It is not under devices/virtual, which hwloc passes over, and it has no
+ * PCI ids, by which other providers would claim the device.
  */
 #define ADAPTER "devices/" ADAPTER_NAME
 
@@ -178,7 +180,7 @@ static uint64_t hash_inode(uint64_t hash, const char *path)
 	return hash_bytes(hash, &st.st_ino, sizeof(st.st_ino));
 }
 
-/* An EUI-64: the vendor's OUI and 40 bits of hash. Cloned hosts share a machine id, not a boot. */
+/* An EUI-64: the vendor's OUI and 39 bits of hash. Cloned hosts share a machine id, not a boot. */
 uint64_t sysfs_node_guid(void)
 {
 	uint64_t hash = HASH_START;
@@ -186,7 +188,7 @@ uint64_t sysfs_node_guid(void)
 	hash = hash_text(hash, "/proc/sys/kernel/random/boot_id");
 	hash = hash_inode(hash, "/proc/self/ns/net");
 	hash = hash_inode(hash, daemon_fabric.path);
-	return (uint64_t)UMBRA_VENDOR_ID << 40 | ((hash ^ hash >> 40) & ((1ull << 40) - 1));
+	return (uint64_t)UMBRA_VENDOR_ID << 40 | ((hash ^ hash >> 40) & ((1ull << 39) - 1));
 }
 
 static int open_root(void)
@@ -202,6 +204,22 @@ static int open_root(void)
 	/* systemd-tmpfiles leaves a locked directory alone. */
 	flock(root, LOCK_SH | LOCK_NB);
 	return 0;
+}
+
+struct sysfs_text sysfs_root(const struct host *host)
+{
+	struct sysfs_text path = { "." };
+
+	host_append_root(path.text, host->index);
+	return path;
+}
+
+/* The way from the top of the tree to @host's /sys, as the beginning of a path. */
+static struct sysfs_text sys_of(const struct host *host)
+{
+	const size_t top = strlen("./" UMBRA_FABRIC_SYSFS "/");
+
+	return host->index ? format("%s/sys/", sysfs_root(host).text + top) : format("%s", "");
 }
 
 /* @files ends with one that has no name. */
@@ -222,21 +240,26 @@ int sysfs_write_port_state(const struct port *port)
 		{ 0 },
 	};
 
-	return put_files(port->sysfs.dir.text, files);
+	return port->device->host->has_tree ? put_files(port->sysfs.dir.text, files) : 0;
 }
 
 static int write_port(const struct port *port)
 {
 	static_assert(UMBRA_PORT_WIDTH == 2 && UMBRA_PORT_SPEED == 32, "the port's rate");
+	const bool ib = adapter_is_infiniband(device_adapter(port->device));
 	const struct sysfs_text pkey = format("%#x", port->shm->pkey);
+	const struct sysfs_text lid =
+		format("0x%x", port_lid(port->device->view->fabric, port->shm));
+	const struct sysfs_text sm_lid = format("0x%x", ib ? SM_LID : 0);
 	const struct sysfs_file files[] = {
-		{ "cap_mask", "0x04010000" }, /* a CM, and GIDs that are IP addresses */
-		{ "lid", "0x0" },
+		/* A CM; and on RoCE, GIDs that are IP addresses. */
+		{ "cap_mask", ib ? "0x00010000" : "0x04010000" },
+		{ "lid", lid.text },
 		{ "lid_mask_count", "0" },
-		{ "link_layer", "Ethernet" },
+		{ "link_layer", ib ? "InfiniBand" : "Ethernet" },
 		{ "pkeys/0", pkey.text },
 		{ "rate", "100 Gb/sec (4X EDR)" },
-		{ "sm_lid", "0x0" },
+		{ "sm_lid", sm_lid.text },
 		{ "sm_sl", "0" },
 		{ 0 },
 	};
@@ -247,10 +270,13 @@ static int write_port(const struct port *port)
 
 static int write_uverbs(const struct device *device)
 {
-	const struct sysfs_text dev = format("%u:%u", UVERBS_MAJOR, device->uverbs_minor);
+	const unsigned int minor = UVERBS_MINOR + device->num;
+	const struct sysfs_text dev = format("%u:%u", UVERBS_MAJOR, minor);
 	const struct sysfs_text uevent =
-		format("MAJOR=%u\nMINOR=%u\nDEVNAME=infiniband/%s\nDEVMODE=0666", UVERBS_MAJOR,
-		       device->uverbs_minor, device->uverbs_name);
+		format("MAJOR=%u\nMINOR=%u\nDEVNAME=infiniband/" UVERBS_PREFIX "%u\nDEVMODE=0666",
+		       UVERBS_MAJOR, minor, device->num);
+	const struct sysfs_text node = format("%s../" NODE_DIR "/" UVERBS_PREFIX "%u",
+					      sys_of(device->host).text, device->num);
 	const struct sysfs_file files[] = {
 		{ "abi_version", "1" },
 		{ "dev", dev.text },
@@ -258,34 +284,42 @@ static int write_uverbs(const struct device *device)
 		{ "uevent", uevent.text },
 		{ 0 },
 	};
+	int err = put_file(node.text, "");
 
-	return put_files(device->sysfs.uverbs_dir.text, files);
+	return err ? err : put_files(device->sysfs.uverbs_dir.text, files);
 }
 
-/* Copies the first line of the host's file @from, if there is one, to the adapter's file @name. */
-static int copy_to_adapter(const char *name, const char *from)
+/* Copies the first line of the machine's file @from, if there is one, to the file @name in @dir. */
+static int copy_line(const char *dir, const char *name, const char *from)
 {
 	char text[MAX_TEXT];
 
 	if (!read_text(AT_FDCWD, from, text))
 		return 0;
 	text[strcspn(text, "\n")] = '\0';
-	return put_file(format(ADAPTER "/%s", name).text, text);
+	return put_file(format("%s/%s", dir, name).text, text);
 }
 
 /* It sits at the first NUMA node that has CPUs. A kernel without NUMA says -1 for every device. */
-static int write_adapter(void)
+static int write_parent(const char *dir)
 {
 	char text[MAX_TEXT];
 	long node = read_text(AT_FDCWD, HOST_NODES "has_cpu", text) ? strtol(text, NULL, 10) : -1;
-	int err = put_file(ADAPTER "/numa_node", format("%ld", node).text);
+	const struct sysfs_text numa_node = format("%ld", node);
+	const struct sysfs_file files[] = {
+		{ "modalias", ADAPTER_MODALIAS },
+		{ "numa_node", numa_node.text },
+		{ "uevent", "DRIVER=" ADAPTER_NAME },
+		{ 0 },
+	};
+	int err = put_files(dir, files);
 
 	if (!err)
-		err = copy_to_adapter("local_cpus", format(HOST_NODES "node%ld/cpumap", node).text);
+		err = copy_line(dir, "local_cpus", format(HOST_NODES "node%ld/cpumap", node).text);
 	if (!err)
-		err = copy_to_adapter("local_cpulist",
-				      format(HOST_NODES "node%ld/cpulist", node).text);
-	return err ? err : put_file(ADAPTER "/uevent", "DRIVER=" ADAPTER_NAME);
+		err = copy_line(dir, "local_cpulist",
+				format(HOST_NODES "node%ld/cpulist", node).text);
+	return err;
 }
 
 static int write_device(const struct device *device)
@@ -294,7 +328,6 @@ static int write_device(const struct device *device)
 		{ CM "/abi_version", TEXT(RDMA_USER_CM_ABI_VERSION) },
 		{ CM "/dev", TEXT(CM_MAJOR) ":" TEXT(CM_MINOR) },
 		{ "../" NODE_DIR "/" CM_NAME, "" },
-		{ "../" NODE_DIR "/" UVERBS_NAME, "" },
 		{ "class/infiniband_verbs/abi_version", TEXT(IB_USER_VERBS_ABI_VERSION) },
 		{ 0 },
 	};
@@ -313,11 +346,11 @@ static int write_device(const struct device *device)
 		{ "uevent", uevent.text },
 		{ 0 },
 	};
-	int err = put_files(".", shared_files);
+	int err = put_files(format("%s.", sys_of(device->host).text).text, shared_files);
 
 	format_groups(guid, &raw_guid, sizeof(raw_guid));
 	if (!err)
-		err = write_adapter();
+		err = write_parent(device->sysfs.parent.text);
 	if (!err)
 		err = put_files(device->sysfs.dir.text, files);
 	for (unsigned int i = 0; !err && i < device->num_ports; i++)
@@ -342,37 +375,59 @@ static struct in6_addr read_gid(const struct port *port, unsigned int index)
 	return inet_pton(AF_INET6, text, &gid) == 1 ? gid : in6addr_any;
 }
 
-int sysfs_create(struct device *device)
+static void name_directories(struct device *device)
 {
+	const struct sysfs_text sys = sys_of(device->host);
+	const char *parent = device->sysfs.parent.text;
+
+	device->sysfs.parent =
+		device->num ? format("%s" ADAPTER "/" ADAPTER_NAME ".%u", sys.text, device->num) :
+			      format("%s" ADAPTER, sys.text);
+	device->sysfs.dir = format("%s/infiniband/%s", parent, device->name);
+	device->sysfs.uverbs_dir =
+		format("%s/infiniband_verbs/" UVERBS_PREFIX "%u", parent, device->num);
+	device->ports->sysfs.dir = format("%s/ports/%u", device->sysfs.dir.text, UMBRA_PORT);
+}
+
+int sysfs_init(void)
+{
+	struct device *device;
+	struct stat st;
 	int err = open_root();
 
-	device->sysfs.dir = format(ADAPTER "/infiniband/%s", device->name);
-	device->sysfs.uverbs_dir = format(ADAPTER "/infiniband_verbs/%s", device->uverbs_name);
-	for (struct port *port = device->ports; port < device->ports + device->num_ports; port++) {
-		port->sysfs.dir = format("%s/ports/%u", device->sysfs.dir.text, port->num);
-		for (unsigned int i = 0; i < UMBRA_GID_TABLE_LEN; i++)
-			port->gids.entry[i].gid = read_gid(port, i);
+	TAILQ_FOREACH(device, &all_devices, link) {
+		struct host *host = device->host;
+
+		name_directories(device);
+		host->has_tree = !fstatat(daemon_fabric.fd, sysfs_root(host).text, &st, 0);
+		for (unsigned int i = 0; !host->index && i < UMBRA_GID_TABLE_LEN; i++)
+			device->ports->gids.entry[i].gid = read_gid(device->ports, i);
 	}
-	return err ? err : write_device(device);
+	return err;
 }
 
 static int write_links(const struct device *device)
 {
+	const struct sysfs_text sys = sys_of(device->host);
 	const char *dir = device->sysfs.dir.text, *uverbs_dir = device->sysfs.uverbs_dir.text;
-	const char *name = device->name, *uverbs = device->uverbs_name;
+	const struct sysfs_text parent = format("../../../%s", basename(device->sysfs.parent.text));
+	const char *up = device->num ? "../../../../../" : "../../../../";
+	const size_t skip = strlen(sys.text);
 	const struct {
 		struct sysfs_text path, target;
 	} links[] = {
-		{ { ADAPTER "/net/lo" }, { "/sys/class/net/lo" } },
-		{ format("%s/device", dir), { "../../../" ADAPTER_NAME } },
-		{ format("%s/device", uverbs_dir), { "../../../" ADAPTER_NAME } },
-		{ { "class/misc/" CM_NAME }, { "../../" CM } },
-		{ format("%s/subsystem", dir), { "../../../../class/infiniband" } },
-		{ format("%s/subsystem", uverbs_dir), { "../../../../class/infiniband_verbs" } },
-		{ format("class/infiniband/%s", name), format("../../%s", dir) },
-		{ format("class/infiniband_verbs/%s", uverbs), format("../../%s", uverbs_dir) },
+		{ format("%s/net/lo", device->sysfs.parent.text), { "/sys/class/net/lo" } },
+		{ format("%s/device", dir), parent },
+		{ format("%s/device", uverbs_dir), parent },
+		{ format("%sclass/misc/" CM_NAME, sys.text), { "../../" CM } },
+		{ format("%s/subsystem", dir), format("%sclass/infiniband", up) },
+		{ format("%s/subsystem", uverbs_dir), format("%sclass/infiniband_verbs", up) },
+		{ format("%sclass/infiniband/%s", sys.text, device->name),
+		  format("../../%s", dir + skip) },
+		{ format("%sclass/infiniband_verbs/%s", sys.text, basename(uverbs_dir)),
+		  format("../../%s", uverbs_dir + skip) },
 	};
-	size_t count = ARRAY_SIZE(links) - (device->sysfs.published ? 0 : PUBLISHING_LINKS);
+	size_t count = ARRAY_SIZE(links) - (device->removals ? PUBLISHING_LINKS : 0);
 	int err = 0;
 
 	for (size_t i = 0; !err && i < count; i++)
@@ -380,15 +435,34 @@ static int write_links(const struct device *device)
 	return err;
 }
 
-int sysfs_publish(struct device *device)
+/* The links come last, so that no program finds half a device. */
+static int write_all(struct device *device)
+{
+	int err = write_device(device);
+
+	if (!err)
+		err = sysfs_write_gids(device->ports);
+	return err ? err : write_links(device);
+}
+
+static void note_mtime(struct device *device)
 {
 	struct stat st;
-	int err;
 
-	device->sysfs.published = true;
-	err = write_links(device);
 	if (!fstatat(root, device->sysfs.dir.text, &st, 0))
 		device->sysfs.mtime = st.st_mtim;
+}
+
+int sysfs_create(struct host *host)
+{
+	int err = 0;
+
+	host->has_tree = true;
+	for (unsigned int i = 0; !err && i < host->num_devices; i++) {
+		err = write_all(&host->devices[i]);
+		note_mtime(&host->devices[i]);
+	}
+	host->has_tree = !err;
 	return err;
 }
 
@@ -405,12 +479,9 @@ int sysfs_restore(void)
 	struct device *device;
 
 	TAILQ_FOREACH(device, &all_devices, link) {
-		if (!err)
-			err = write_device(device);
-		for (unsigned int i = 0; !err && i < device->num_ports; i++)
-			err = sysfs_write_gids(&device->ports[i]);
-		if (!err)
-			err = write_links(device);
+		if (err || !device->host->has_tree)
+			continue;
+		err = write_all(device);
 		set_mtime(device, device->sysfs.mtime);
 	}
 	return err;
@@ -418,54 +489,66 @@ int sysfs_restore(void)
 
 void sysfs_withdraw(struct device *device)
 {
-	device->sysfs.published = false;
-	remove_file(format("class/infiniband_verbs/%s", device->uverbs_name).text);
-	remove_file(format("class/infiniband/%s", device->name).text);
+	const struct sysfs_text sys = sys_of(device->host);
+
+	remove_file(
+		format("%sclass/infiniband_verbs/" UVERBS_PREFIX "%u", sys.text, device->num).text);
+	remove_file(format("%sclass/infiniband/%s", sys.text, device->name).text);
 }
 
 int sysfs_publish_another(struct device *device)
 {
-	int err = write_device(device);
 	struct timespec now;
+	int err;
 
+	if (!device->host->has_tree)
+		return 0;
+	err = write_device(device);
 	/* The mtime that writing has left may be the old one, on the file system's coarse clock. */
 	clock_gettime(CLOCK_REALTIME, &now);
 	set_mtime(device, now);
-	return err ? err : sysfs_publish(device);
+	if (!err)
+		err = write_links(device);
+	note_mtime(device);
+	return err;
 }
 
 /*
  * Reading the attributes of an empty entry fails in the kernel's tree, which libibverbs reports as
  * RoCE v1 without an interface. A plain file cannot fail that way, so these say the same directly.
  */
-static int put_gid_attrs(const struct port *port, unsigned int index, const char *netdev)
+static int put_gid_attrs(const struct port *port, unsigned int index)
 {
+	const struct gid_entry *entry = &port->gids.entry[index];
 	const struct sysfs_text ndev = gid_path(port, "gid_attrs/ndevs", index);
 	int err = put_file(gid_path(port, "gid_attrs/types", index).text,
-			   netdev ? "RoCE v2" : "IB/RoCE v1");
+			   entry->is_v2 ? "RoCE v2" : "IB/RoCE v1");
 
 	if (err)
 		return err;
-	return netdev ? put_file(ndev.text, netdev) : remove_file(ndev.text);
+	return *entry->netdev ? put_file(ndev.text, entry->netdev) : remove_file(ndev.text);
 }
 
 /* A GID appears after its attributes, and goes before them. */
-int sysfs_write_gids(const struct port *port)
+int sysfs_write_gids(struct port *port)
 {
 	char text[MAX_TEXT];
 	int err = 0;
 
+	if (!port->device->host->has_tree)
+		return 0;
 	for (unsigned int i = 0; !err && i < UMBRA_GID_TABLE_LEN; i++) {
 		const struct gid_entry *entry = &port->gids.entry[i];
 		bool empty = IN6_IS_ADDR_UNSPECIFIED(&entry->gid);
 
 		format_groups(text, &entry->gid, sizeof(entry->gid));
 		if (!empty)
-			err = put_gid_attrs(port, i, entry->netdev);
+			err = put_gid_attrs(port, i);
 		if (!err)
 			err = put_file(gid_path(port, "gids", i).text, text);
 		if (!err && empty)
-			err = put_gid_attrs(port, i, NULL);
+			err = put_gid_attrs(port, i);
 	}
+	port->sysfs.has_gids = !err;
 	return err;
 }

@@ -15,13 +15,17 @@
 uint64_t sysfs_node_guid(void);
 
 /*
- * Making a device's part of the tree takes sysfs_create(), sysfs_write_gids() for each port, and
- * then sysfs_publish(), before which no program finds a new device. The first fills the ports' GID
- * tables with what an earlier daemon has left there. All return a positive errno.
+ * Fills the first host's GID tables with what an earlier daemon has left in the tree, and sets
+ * has_tree for that host and for any that had one. These three return a positive errno.
  */
-int sysfs_create(struct device *device);
-int sysfs_write_gids(const struct port *port);
-int sysfs_publish(struct device *device);
+int sysfs_init(void);
+
+/* Writes @host's part of the tree, and sets has_tree. Nothing is written for a host without one. */
+int sysfs_create(struct host *host);
+int sysfs_write_gids(struct port *port);
+
+/* From the fabric's directory, where @host's /sys and /dev are. */
+struct sysfs_text sysfs_root(const struct host *host);
 
 /* Writes whatever is missing from the tree as it last was. Returns a positive errno. */
 int sysfs_restore(void);

@@ -14,7 +14,7 @@ static wire_mad_handler *mad_handler;
 
 static enum destination resolve(const struct port *from, union ibv_gid gid)
 {
-	return port_resolve(from->device->view->fabric, from->shm, gid);
+	return port_resolve(from->device->view->fabric, from->shm, gid, NULL);
 }
 
 static struct wire_socket *socket_of(union ibv_gid gid)

@@ -121,6 +121,7 @@ int umbra_context_init(struct umbra_context *ctx)
 	int err;
 
 	pthread_once(&once, watch_forks);
+	ctx->host = host_of_process();
 	err = umbra_events_init(ctx);
 	if (!err)
 		err = umbra_memory_init(ctx);

@@ -80,6 +80,7 @@ struct umbra_client {
 struct umbra_context {
 	struct fabric_view *view;
 	_Atomic unsigned int forks; /* where it was opened or adopted */
+	unsigned int host;
 	struct umbra_client client;
 	struct dv_context dv; /* last */
 };

@@ -11,6 +11,7 @@
 #include "mem/file.h"
 #include "mem/hazard.h"
 #include "mem/mem_fd.h"
+#include "proto/devnode.h"
 #include "proto/message.h"
 #include "verbs/context/channel.h"
 #include "verbs/context/dmabuf.h"
@@ -208,6 +209,12 @@ static int open_self(int *fds, unsigned int *count, struct umbra_call *call)
 	return 0;
 }
 
+/* On its host. The name of its node ends in that. */
+static uint16_t device_number(const struct umbra_context *ctx)
+{
+	return strtoul(ctx->dv.verbs.context.device->dev_name + strlen(UVERBS_PREFIX), NULL, 10);
+}
+
 static int introduce(struct umbra_context *ctx, struct umbra_call *call, int *fabric_fd)
 {
 	struct cmd_open cmd = {
@@ -217,6 +224,8 @@ static int introduce(struct umbra_context *ctx, struct umbra_call *call, int *fa
 		.adopted = !!ctx->client.parent,
 		.tasks_match = proc_shows_our_numbers(),
 		.fault_scope = fault_scope_of_process(),
+		.host = ctx->host,
+		.device = device_number(ctx),
 	};
 	struct cmd_id reply = { 0 };
 	int fds[OPEN_FDS];
@@ -249,14 +258,14 @@ static int introduce(struct umbra_context *ctx, struct umbra_call *call, int *fa
 	return err;
 }
 
-/* The name that libibverbs has for a device ends in its index in the fabric. */
-static int select_device(struct fabric_view *view, const struct ibv_device *device)
+static int select_device(struct umbra_context *ctx)
 {
-	unsigned long index = strtoul(device->name + strcspn(device->name, "0123456789"), NULL, 10);
+	struct shm_fabric *fabric = ctx->view->fabric;
+	uint32_t index = ctx->host * fabric->settings.num_devices + device_number(ctx);
 
-	if (index >= ARRAY_SIZE(view->fabric->devices))
+	if (index >= ARRAY_SIZE(fabric->devices))
 		return ENODEV;
-	view->device = &view->fabric->devices[index];
+	ctx->view->device = &fabric->devices[index];
 	return 0;
 }
 
@@ -274,7 +283,7 @@ static int join_fabric(struct umbra_context *ctx, char *why, size_t why_len)
 	err = view_init(ctx->view, &ops, fd);
 	sys_close(fd);
 	if (!err)
-		err = select_device(ctx->view, ctx->dv.verbs.context.device);
+		err = select_device(ctx);
 	return err ? err : hazard_reserve(ctx->view);
 }
 

@@ -47,7 +47,7 @@ int umbra_resolve_address(struct umbra_context *ctx, const char *verb, struct ib
 				    "%s, are of different IP versions",
 				    verb, gid_address_text(sgid).text, attr->grh.sgid_index,
 				    gid_address_text(dgid).text);
-	if (port_resolve(ctx->view->fabric, port, dgid) != DEST_LOCAL)
+	if (port_resolve(ctx->view->fabric, port, dgid, NULL) != DEST_LOCAL)
 		return resolve_remote(ctx, verb, sgid, &attr->grh);
 	attr->grh.hop_limit = gid_is_ipv4(dgid) ? port->ipv4_hop_limit : port->ipv6_hop_limit;
 	return 0;

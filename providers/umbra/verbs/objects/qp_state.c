@@ -100,7 +100,7 @@ static void set_attrs(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int m
 		shm->flow_label = attr->ah_attr.grh.flow_label;
 		shm->hop_limit = attr->ah_attr.grh.hop_limit;
 		shm->remote = port_resolve(qp->ctx->view->fabric, port_of(qp),
-					   attr->ah_attr.grh.dgid) != DEST_LOCAL;
+					   attr->ah_attr.grh.dgid, NULL) != DEST_LOCAL;
 		if (shm->remote && qp->rq.cq)
 			umbra_channel_bypass_mailbox(&qp->rq.cq->comp_events);
 	}

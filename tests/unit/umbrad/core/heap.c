@@ -148,8 +148,10 @@ static void what_has_no_room_is_refused_and_works_once_there_is(void **state)
 
 static int make_device(void **state)
 {
+	const struct fabric_settings settings = settings_default();
+
 	expect_ok(loop_init());
-	expect_ok(daemon_setup(1));
+	expect_ok(daemon_setup(&settings, 1));
 	return 0;
 }
 

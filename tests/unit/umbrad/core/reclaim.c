@@ -146,8 +146,10 @@ static void each_item_goes_once_and_after_every_step_that_could_see_it(void **st
 
 static int make_device(void **state)
 {
+	const struct fabric_settings settings = settings_default();
+
 	expect_ok(loop_init());
-	expect_ok(daemon_setup(1));
+	expect_ok(daemon_setup(&settings, 1));
 	hazards = &device_default()
 			   ->view->fabric->hazards[device_default()->view->fabric->num_hazards];
 	device_default()->view->fabric->num_hazards += THREADS;

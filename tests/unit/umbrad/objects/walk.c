@@ -153,8 +153,10 @@ static void an_endless_job_blocks_no_other(void **state)
 
 static int make_device(void **state)
 {
+	const struct fabric_settings settings = settings_default();
+
 	expect_ok(loop_init());
-	expect_ok(daemon_setup(1));
+	expect_ok(daemon_setup(&settings, 1));
 	for (unsigned int i = 0; i < CLIENTS; i++)
 		open_client(&contexts[i]);
 	return 0;

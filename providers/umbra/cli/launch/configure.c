@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: MIT
+#include "cli/launch/configure.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "cli/common/cli.h"
+#include "cli/launch/option.h"
+#include "cli/launch/upgrade.h"
+#include "proto/devnode.h"
+#include "proto/tool.h"
+
+#define OPEN_DIRECTORIES 16
+
+/* What the options say; zero for what they leave open. */
+static struct fabric_settings asked;
+
+void configure_set_adapter(const struct adapter *adapter)
+{
+	asked.adapter = *adapter;
+}
+
+static int take_count(const char *option, const char *text, uint32_t max, uint32_t *count)
+{
+	uint64_t number;
+	int status = cli_number(option, text, 1, max, &number);
+
+	*count = number;
+	return status;
+}
+
+static int take_devices(const char *text)
+{
+	return take_count("--devices", text, UMBRA_MAX_HOST_DEVICES, &asked.num_devices);
+}
+
+static int take_hosts(const char *text)
+{
+	return take_count("--hosts", text, UMBRA_MAX_HOSTS, &asked.num_hosts);
+}
+
+const struct run_option devices_option = {
+	.name = "devices",
+	.argument = "N",
+	.summary = "Give each host this many devices, up to 8",
+	.take = take_devices,
+};
+
+const struct run_option hosts_option = {
+	.name = "hosts",
+	.argument = "N",
+	.summary = "Make a fabric of this many hosts, up to 256",
+	.take = take_hosts,
+};
+
+static struct fabric_settings with_options(struct fabric_settings settings)
+{
+	if (asked.num_hosts)
+		settings.num_hosts = asked.num_hosts;
+	if (asked.num_devices)
+		settings.num_devices = asked.num_devices;
+	if (*asked.adapter.name)
+		settings.adapter = asked.adapter;
+	return settings;
+}
+
+static bool are_equal(struct fabric_settings a, struct fabric_settings b)
+{
+	return a.num_hosts == b.num_hosts && a.num_devices == b.num_devices &&
+	       !memcmp(&a.adapter, &b.adapter, sizeof(a.adapter));
+}
+
+static int lock_file(const struct umbra_fabric *fabric, const char *name)
+{
+	int fd = openat(fabric->fd, name, O_RDONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC,
+			S_IRUSR | S_IWUSR);
+	int err;
+
+	if (fd >= 0 && !flock(fd, LOCK_EX))
+		return fd;
+	err = errno;
+	if (fd >= 0)
+		close(fd);
+	return cli_fail(-1, "cannot lock %s/%s: %s%s", fabric->path, name, strerror(err),
+			umbra_fabric_advice(err));
+}
+
+int configure_lock(const struct umbra_fabric *fabric)
+{
+	return lock_file(fabric, UMBRA_FABRIC_SETTINGS);
+}
+
+static int remove_entry(const char *path, const struct stat *st, int type, struct FTW *where)
+{
+	return remove(path) ? errno : 0;
+}
+
+static int remove_tree(const struct umbra_fabric *fabric, const char *name)
+{
+	char *path = cli_format("%s/%s", fabric->path, name);
+	int err = nftw(path, remove_entry, OPEN_DIRECTORIES, FTW_DEPTH | FTW_PHYS);
+
+	if (err < 0)
+		err = errno == ENOENT ? 0 : errno;
+	free(path);
+	return err;
+}
+
+bool configure_afresh(const struct umbra_fabric *fabric, const struct fabric_settings *settings)
+{
+	int err, lock = lock_file(fabric, UMBRA_FABRIC_LOCK);
+
+	if (lock < 0)
+		return false;
+	err = remove_tree(fabric, UMBRA_FABRIC_SYSFS);
+	if (!err)
+		err = remove_tree(fabric, NODE_DIR);
+	if (!err)
+		err = settings_store(fabric->fd, settings);
+	close(lock);
+	return !err || cli_fail(false, "cannot change the settings in %s: %s%s", fabric->path,
+				strerror(err), umbra_fabric_advice(err));
+}
+
+/* Returns true if no daemon runs, or it has agreed to exit. */
+static bool retire_daemon(const struct umbra_fabric *fabric)
+{
+	const int32_t shell = getppid();
+	struct umbra_call call = { .op = UMBRA_TOOL_RETIRE, CALL_IN(shell) };
+	int fd, err;
+
+	if (upgrade_has_users(fabric))
+		return false;
+	err = upgrade_connect(fabric, NULL, &fd, call.why, sizeof(call.why));
+	if (err)
+		return err == ECONNREFUSED;
+	err = umbra_ctrl_call(fd, &call);
+	close(fd);
+	return err != EBUSY;
+}
+
+static bool refuse(const struct umbra_fabric *fabric, const struct fabric_settings *settings)
+{
+	bool namesake = !strcmp(asked.adapter.name, settings->adapter.name) &&
+			memcmp(&asked.adapter, &settings->adapter, sizeof(asked.adapter)) != 0;
+
+	return cli_fail(
+		false,
+		"the fabric %s is %s with other settings: --adapter %s%s --devices %u --hosts %u; %s, or set UMBRA_DIR to another directory",
+		fabric->path, settings->is_up ? "up" : "in use", settings->adapter.name,
+		namesake ? " (with other values)" : "", settings->num_devices, settings->num_hosts,
+		settings->is_up ? "run `umbra down` first" :
+				  "end the programs and shells that were started in it");
+}
+
+bool configure_fabric(const struct umbra_fabric *fabric, struct fabric_settings *settings)
+{
+	const struct fabric_settings fresh = with_options(settings_default());
+	int err = settings_load(fabric->fd, settings);
+	bool agrees = are_equal(with_options(*settings), *settings);
+
+	if (err == EPROTONOSUPPORT)
+		return cli_fail(
+			false,
+			"the fabric %s was brought up by another build of Umbra; run `umbra down`, or set UMBRA_DIR to another directory",
+			fabric->path);
+	if (err && err != ESTALE)
+		return cli_fail(false, "cannot read %s/" UMBRA_FABRIC_SETTINGS ": %s", fabric->path,
+				strerror(err));
+	if (!err && are_equal(fresh, *settings))
+		return true;
+
+	/* A command from within the fabric is one of its users, unless it asks for a change. */
+	if (!agrees || err)
+		upgrade_drop_own_use(fabric);
+	if (settings->is_up || !retire_daemon(fabric))
+		return agrees || refuse(fabric, settings);
+	*settings = fresh;
+	return configure_afresh(fabric, settings);
+}

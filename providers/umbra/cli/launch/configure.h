@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: MIT */
+/* Giving a fabric the settings that the options ask for, or finding that it has them. */
+#ifndef UMBRA_CLI_LAUNCH_CONFIGURE_H
+#define UMBRA_CLI_LAUNCH_CONFIGURE_H
+
+#include "runtime/settings.h"
+
+/* For --adapter. --devices and --hosts are defined here. */
+void configure_set_adapter(const struct adapter *adapter);
+
+/*
+ * Keeps other commands from changing @fabric's settings, or judging it idle, until the result is
+ * closed. Returns -1, having printed why, on failure.
+ */
+int configure_lock(const struct umbra_fabric *fabric);
+
+/*
+ * For the holder of that lock. A fabric that is up or in use keeps its settings, if no option
+ * contradicts them. Any other gets those of the options, with the defaults for the rest. Gives the
+ * result in @settings, or returns false, having printed why.
+ */
+bool configure_fabric(const struct umbra_fabric *fabric, struct fabric_settings *settings);
+
+/*
+ * For the holder of the lock, once the daemon has been told to exit: waits for that, removes the
+ * sysfs tree, and leaves @settings for the next daemon. Returns false, having printed why.
+ */
+bool configure_afresh(const struct umbra_fabric *fabric, const struct fabric_settings *settings);
+
+#endif

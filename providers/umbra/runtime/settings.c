@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: MIT
+#include "runtime/settings.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/identity.h"
+#include "base/sys.h"
+
+static uint64_t this_build(void)
+{
+	return strtoull(umbra_build_id, NULL, 16);
+}
+
+struct fabric_settings settings_default(void)
+{
+	struct fabric_settings settings;
+
+	memset(&settings, 0, sizeof(settings));
+	settings.build = this_build();
+	settings.num_hosts = 1;
+	settings.num_devices = 1;
+	settings.adapter = default_adapter;
+	return settings;
+}
+
+static bool is_valid(const struct fabric_settings *settings)
+{
+	const struct adapter *adapter = &settings->adapter;
+
+	return settings->build == this_build() && settings->num_hosts - 1 < UMBRA_MAX_HOSTS &&
+	       settings->num_devices - 1 < UMBRA_MAX_HOST_DEVICES &&
+	       memchr(adapter->name, '\0', sizeof(adapter->name)) &&
+	       memchr(adapter->device_prefix, '\0', sizeof(adapter->device_prefix));
+}
+
+int settings_load(int dir_fd, struct fabric_settings *settings)
+{
+	int fd = (int)syscall(SYS_openat, dir_fd, UMBRA_FABRIC_SETTINGS,
+			      O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	struct fabric_settings stored = { 0 };
+	long len;
+	int err;
+
+	*settings = settings_default();
+	if (fd < 0)
+		return errno == ENOENT ? 0 : errno;
+	len = syscall(SYS_read, fd, &stored, sizeof(stored));
+	err = len < 0 ? errno : 0;
+	sys_close(fd);
+	if (len == sizeof(stored) && is_valid(&stored))
+		*settings = stored;
+	else if (len > 0)
+		return stored.is_up ? EPROTONOSUPPORT : ESTALE;
+	return err;
+}
+
+int settings_store(int dir_fd, const struct fabric_settings *settings)
+{
+	int fd = openat(dir_fd, UMBRA_FABRIC_SETTINGS, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC,
+			S_IRUSR | S_IWUSR);
+	ssize_t len;
+	int err;
+
+	if (fd < 0)
+		return errno;
+	len = write(fd, settings, sizeof(*settings));
+	err = len < 0 ? errno : 0;
+	close(fd);
+	return !err && len != sizeof(*settings) ? ENOSPC : err;
+}
