@@ -118,6 +118,7 @@ void conn_cache_learn(struct conn_cache *cache, struct step *step, const struct 
 	if (!is_up_to_date(cache, step, msg, state) &&
 	    !(stays_with_target(cache, step, msg) && start_afresh(cache, step, msg, state)))
 		return;
+	cache->cuts = msg->slowpath_word & ~(SLOWPATH_ONE_CUT - 1);
 	if (datagram)
 		note_address(cache, step->view->fabric, msg);
 	if (cache->receives.wq.entries || !msg->op->takes_recv)

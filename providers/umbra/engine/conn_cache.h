@@ -50,6 +50,7 @@ struct conn_cache {
 	struct shm_qp *peer;
 	uint64_t peer_state;
 	uint64_t peer_generation;
+	uint64_t cuts; /* the fabric's slowpath_reasons, less the reasons */
 	uint64_t peer_serial;
 	uint64_t retirements; /* the view's, for all of the keys */
 	uint32_t qpn;

@@ -149,7 +149,7 @@ static always_inline bool connection_is_unchanged(struct fast_wr *fast, uint64_t
 	*responder = cache->peer->responder;
 	return states_are_unchanged(fast) &&
 	       likely(cache->peer->generation == cache->peer_generation) &&
-	       likely(!load_relaxed(&fast->view->fabric->slowpath_reasons)) &&
+	       likely(load_relaxed(&fast->view->fabric->slowpath_reasons) == cache->cuts) &&
 	       (!is_signaled(fast) || cq_is_current(&cache->cq));
 }
 

@@ -263,20 +263,55 @@ static uint64_t partitions_between(struct fabric_view *view, const struct reques
 		(theirs->subject_of & (ours->peer_of | partitions_from(fabric, active, sgid))));
 }
 
-enum outcome fault_on_the_way(struct step *step, const struct request_msg *msg)
+/* The port of @msg's target, or if that QP is gone the one that the address leads to, or NULL. */
+static struct shm_port *far_port(struct fabric_view *view, const struct request_msg *msg)
 {
-	struct shm_fabric *fabric = step->view->fabric;
-	uint64_t down = fabric->faults.active[FAULT_PORT_DOWN];
-	uint64_t rules = down ? down : partitions_between(step->view, msg);
+	struct shm_qp *to = view_object(view, SHM_QP, msg->to_qpn);
+
+	if (to)
+		return port_at(view->fabric, to->port);
+	if (msg->from->type == IBV_QPT_UD)
+		return msg->to_port;
+	return port_with_gid(view->fabric, gid_load(&msg->from->dgid));
+}
+
+/* Counts @msg against one of @rules, and returns its id, or zero. */
+static uint32_t blame(struct shm_fabric *fabric, uint64_t rules, const struct request_msg *msg)
+{
 	struct fault_rule rule;
 
 	if (!next_rule(fabric, &rules, &rule))
-		return STEP_OK;
+		return 0;
 	if (msg->from->sq.wait != SQ_WAIT_ANSWER)
 		hits(&rule);
-	if (down)
-		return step_wait(step, STEP_NO_ANSWER, "the port is down: fault %u was injected",
-				 rule.id);
+	return rule.id;
+}
+
+static enum outcome meet_dead_end(struct step *step, const struct request_msg *msg,
+				  const struct shm_port *port)
+{
+	struct shm_fabric *fabric = step->view->fabric;
+	bool is_ours = port == port_at(fabric, msg->from->port);
+	uint32_t id = blame(fabric, fault_port(fabric, port)->silenced_by, msg);
+	const char *whose = is_ours ? "the port" : "the peer's port";
+
+	if (!id)
+		return step_wait(step, STEP_NO_ANSWER, "%s is down", whose);
+	return step_wait(step, STEP_NO_ANSWER, "%s is down: fault %u was injected", whose, id);
+}
+
+enum outcome fault_on_the_way(struct step *step, const struct request_msg *msg)
+{
+	struct shm_fabric *fabric = step->view->fabric;
+	struct shm_port *from = port_at(fabric, msg->from->port), *to = far_port(step->view, msg);
+	struct shm_port *dead = way_dead_end(fabric, from, to);
+	uint32_t id;
+
+	if (dead)
+		return meet_dead_end(step, msg, dead);
+	id = blame(fabric, partitions_between(step->view, msg), msg);
+	if (!id)
+		return STEP_OK;
 	return step_wait(step, STEP_NO_ANSWER, "QP %#x is cut off: fault %u was injected",
-			 msg->to_qpn, rule.id);
+			 msg->to_qpn, id);
 }

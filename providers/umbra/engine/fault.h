@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Injected faults, as the engine and the verbs meet them. Callers come here only while
+ * Injected faults, as the engine and the verbs meet them. Rules are looked at only while
  * faults_are_on(). Nothing is locked: rules are copied out, and counted with atomics.
  */
 #ifndef UMBRA_ENGINE_FAULT_H
 #define UMBRA_ENGINE_FAULT_H
 
 #include "engine/request.h"
+#include "shm/way.h"
 
 static inline bool faults_are_on(struct fabric_view *view)
 {
@@ -35,11 +36,14 @@ enum outcome fault_on_the_way(struct step *step, const struct request_msg *msg);
 uint32_t fault_draw(struct shm_fabric *fabric, enum fault_type type, uint64_t rules, uint32_t qpn,
 		    struct fault_spec *spec);
 
-/* responder_handle(), by a way that a fault can cut. */
+/* responder_handle(), by a way that can be cut. */
 static inline enum outcome request_deliver(struct step *step, struct request_msg *msg)
 {
-	enum outcome outcome = faults_are_on(step->view) ? fault_on_the_way(step, msg) : STEP_OK;
+	enum outcome outcome;
 
+	/* Acquires from way_announce_cut(), or the fast path could learn a way that has been cut. */
+	msg->slowpath_word = load_acquire(&step->view->fabric->slowpath_reasons);
+	outcome = unlikely(msg->slowpath_word) ? fault_on_the_way(step, msg) : STEP_OK;
 	return outcome ? outcome : responder_handle(step, msg);
 }
 

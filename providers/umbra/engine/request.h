@@ -24,6 +24,7 @@ struct request_msg {
 	uint8_t sl;
 	struct shm_port *to_port; /* that a unicast datagram of this fabric is addressed to */
 	uint64_t port_revision; /* as read before a datagram's addresses */
+	uint64_t slowpath_word; /* the fabric's, as read before the state of either port */
 	bool lost; /* it is unreliable, and has completed without arriving */
 	bool bad_sink; /* a local key of a read or an atomic was refused: see request_answered() */
 

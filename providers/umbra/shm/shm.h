@@ -240,6 +240,12 @@ enum slowpath_reason {
 	SLOWPATH_TEST = 1 << 2, /* the daemon was started with UMBRA_TEST_SLOWPATH set */
 };
 
+/*
+ * Above the reasons, their word counts the times that a port has been cut off. The fast path wants
+ * the whole word as the engine last saw it, so a cut costs each QP one request on the slow path.
+ */
+#define SLOWPATH_ONE_CUT UINT64_C(0x100)
+
 /* An injected fault. The daemon writes it; whoever meets it counts. */
 struct shm_fault {
 	_Atomic uint32_t id; /* zero while the slot is free; publishes the rest */
@@ -260,20 +266,31 @@ struct shm_fault_client {
 };
 static_assert(sizeof(struct shm_fault_client) == 24, "a client's faults");
 
+struct shm_fault_port {
+	_Atomic uint64_t silenced_by;
+	_Atomic uint64_t near_end_of; /* it is among the ports that the rule names */
+	_Atomic uint64_t far_end_of; /* the rule concerns what passes between those and it */
+	_Atomic uint64_t busy_until[2]; /* under a limit on bandwidth: sending, and receiving */
+};
+static_assert(sizeof(struct shm_fault_port) == 40, "a port's faults");
+
 struct shm_faults {
 	_Atomic uint64_t active[16]; /* by enum fault_type */
 	struct shm_fault rules[MAX_FAULTS];
 	struct shm_fault_client clients[SHM_CLIENT_SLOTS];
+	struct shm_fault_port ports[UMBRA_MAX_PORTS];
+	struct shm_fault_port outside; /* the wire, a multicast group, or nowhere */
+	uint64_t pad[3];
 };
-static_assert(sizeof(struct shm_faults) == 110720 && FAULT_TYPES <= 16, "faults");
+static_assert(sizeof(struct shm_faults) % SHM_LINE == 0 && FAULT_TYPES <= 16, "faults");
 
 struct shm_fabric {
 	uint64_t seed;
 	_Atomic uint32_t num_hazards; /* none at or above this has ever had an owner */
 	uint32_t daemon; /* its client id */
-	_Atomic uint32_t slowpath_reasons; /* enum slowpath_reason */
+	_Atomic uint64_t slowpath_reasons; /* enum slowpath_reason, and SLOWPATH_ONE_CUT */
 	_Atomic uint32_t daemon_life; /* a robust futex, which the kernel marks at its death */
-	uint32_t pad[10];
+	uint32_t pad[9];
 	struct shm_mcg mcgs[UMBRA_MAX_MCG];
 	struct shm_device devices[UMBRA_MAX_DEVICES]; /* host by host */
 	struct shm_port ports[UMBRA_MAX_PORTS]; /* in the same order */

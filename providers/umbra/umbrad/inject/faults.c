@@ -120,9 +120,10 @@ static void set_active(struct fault *fault, bool on)
 	else
 		fabric->slowpath_reasons &= ~SLOWPATH_FAULTS;
 
-	if (type == FAULT_PORT_DOWN)
+	if (type == FAULT_PORT_DOWN) {
+		fault_port(fabric, fault->port->shm)->silenced_by ^= bit_of(fault);
 		outage_set_port(fault->port, on);
-	else if (type == FAULT_DEVICE_REMOVAL)
+	} else if (type == FAULT_DEVICE_REMOVAL)
 		outage_set_device(fault->port->device, on);
 }
 
@@ -443,29 +444,51 @@ static bool parts(const struct fault_spec *spec, struct fault_end subject, struc
 	return is_subject(spec, subject.pid, client_of_process(subject.pid));
 }
 
-static struct fault *find_cut(struct fault_end a, struct fault_end b)
+static struct shm_port *port_of_end(struct shm_fabric *fabric, struct fault_end end)
 {
-	uint64_t rules = active[FAULT_PORT_DOWN] | active[FAULT_PARTITION];
+	union ibv_gid gid;
 
-	for (; rules; rules &= rules - 1) {
+	if (end.port || !end.gid)
+		return end.port ? end.port->shm : NULL;
+	memcpy(gid.raw, end.gid, sizeof(gid.raw));
+	return port_with_gid(fabric, gid);
+}
+
+/* Sets @cause to the fault that has cut the way, or to NULL. */
+static bool is_cut(struct fault_end a, struct fault_end b, struct fault **cause)
+{
+	struct shm_fabric *fabric = device_default()->view->fabric;
+	struct shm_port *dead;
+	uint64_t rules;
+
+	*cause = NULL;
+	if (!fabric->slowpath_reasons)
+		return false;
+	dead = way_dead_end(fabric, port_of_end(fabric, a), port_of_end(fabric, b));
+	if (dead) {
+		rules = fault_port(fabric, dead)->silenced_by;
+		*cause = rules ? &slots[__builtin_ctzll(rules)] : NULL;
+		return true;
+	}
+	for (rules = active[FAULT_PARTITION]; rules && !*cause; rules &= rules - 1) {
 		struct fault *fault = &slots[__builtin_ctzll(rules)];
 
-		if (fault->spec.type == FAULT_PORT_DOWN || parts(&fault->spec, a, b) ||
-		    parts(&fault->spec, b, a))
-			return fault;
+		if (parts(&fault->spec, a, b) || parts(&fault->spec, b, a))
+			*cause = fault;
 	}
-	return NULL;
+	return *cause;
 }
 
 bool faults_cut(struct fault_end a, struct fault_end b)
 {
-	struct fault *fault = find_cut(a, b);
+	struct fault *fault;
+	bool cut = is_cut(a, b, &fault);
 
-	if (fault) {
+	if (fault && fault->id) {
 		shm_of(fault)->matched++;
 		shm_of(fault)->hits++;
 	}
-	return fault;
+	return cut;
 }
 
 /* The rules that take in every process. */
@@ -480,16 +503,18 @@ static uint64_t general_rules(void)
 	return rules;
 }
 
-static struct fault_end end_of(const struct client *client)
+static struct fault_end end_of(const struct port *port, const struct client *client)
 {
-	return (struct fault_end){ .pid = client ? client_pid(client) : 0 };
+	return (struct fault_end){ .pid = client ? client_pid(client) : 0, .port = port };
 }
 
 uint32_t faults_blame(uint32_t qpn, const union ibv_gid *remote)
 {
-	struct fault *fault =
-		find_cut(end_of(maker_of(qp_find(qpn))), (struct fault_end){ .gid = remote->raw });
+	struct qp *qp = qp_find(qpn);
+	struct fault *fault;
 
+	is_cut(end_of(qp ? qp_port(qp) : NULL, maker_of(qp)),
+	       (struct fault_end){ .gid = remote->raw }, &fault);
 	return fault ? fault->id : 0;
 }
 
@@ -500,10 +525,10 @@ bool faults_lose_packet(const struct port *port, uint32_t qpn, const union ibv_g
 	struct client *client;
 
 	if (TAILQ_EMPTY(&faults))
-		return false;
+		return port_is_cut_off(fabric, port->shm);
 	client = maker_of(qp_find(qpn));
 	return port->device->removals ||
-	       faults_cut(end_of(client), (struct fault_end){ .gid = remote->raw }) ||
+	       faults_cut(end_of(port, client), (struct fault_end){ .gid = remote->raw }) ||
 	       fault_draw(fabric, FAULT_DROP_PACKETS,
 			  client ? fault_client(fabric, client->id)->subject_of : general_rules(),
 			  qpn, &spec);

@@ -24,9 +24,10 @@ void faults_client_closed(struct client *client);
 struct fault_end {
 	pid_t pid; /* as the daemon sees it, or zero */
 	const uint8_t *gid; /* or NULL */
+	const struct port *port; /* or NULL for the one that has @gid, if any does */
 };
 
-/* Whether the port is down, or a partition lies between the two. */
+/* Whether either port is cut off, for any reason, or a partition lies between the two. */
 bool faults_cut(struct fault_end a, struct fault_end b);
 
 /* Whether a packet between QP @qpn on @port and the host at @remote is lost. */

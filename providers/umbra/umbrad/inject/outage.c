@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "umbrad/inject/outage.h"
 
+#include "shm/way.h"
 #include "umbrad/objects/cq.h"
 #include "umbrad/objects/qp.h"
 #include "umbrad/port/counters.h"
@@ -11,6 +12,8 @@ void outage_set_port(struct port *port, bool down)
 	if (down ? port->outages++ : --port->outages)
 		return;
 	port->shm->down = down;
+	if (down)
+		way_announce_cut(port->device->view->fabric);
 	counters_add(port, COUNTER_LINK_DOWNED, down);
 	sysfs_write_port_state(port);
 	port_dispatch_event(

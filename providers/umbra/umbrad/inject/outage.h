@@ -5,7 +5,10 @@
 
 #include "umbrad/objects/object.h"
 
-/* Each call that takes the port @down is undone by one that does not. */
+/*
+ * Each call that takes the port @down is undone by one that does not. Meanwhile nothing leaves or
+ * reaches it, and other ports keep their speed.
+ */
 void outage_set_port(struct port *port, bool down);
 
 /*
