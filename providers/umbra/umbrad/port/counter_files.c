@@ -43,7 +43,8 @@ static struct counter_path path_of(const struct port *port, unsigned int counter
 
 static int open_counter(const struct port *port, unsigned int counter)
 {
-	mkdirat(daemon_fabric.fd, path_of(port, counter, true).text, 0755);
+	if (mkdirat(daemon_fabric.fd, path_of(port, counter, true).text, 0755) && errno != EEXIST)
+		return -1;
 	return directory_open(path_of(port, counter, false).text, O_RDWR);
 }
 
