@@ -30,6 +30,7 @@ class Setup:
     fabric: Path
     cpus: tuple[int, int]
     direct: str = "on"
+    two_hosts: bool = False  # a server runs on the second, and its client on the first
 
     def umbra(self, *arguments: str) -> list[str]:
         settings = (f"UMBRA_DIR={self.fabric}", f"UMBRA_DIRECT={self.direct}")
@@ -124,10 +125,11 @@ def run_pair(setup: Setup, launcher: Sequence[str], command: Sequence[str]) -> s
         words = (word.replace("{cpu}", str(cpu)) for word in command)
         return [*launcher, "taskset", "-c", str(cpu), *words, "-p", str(port)]
 
-    with running(side(setup.cpus[1])) as server:
+    there = setup.umbra("run", "--host", "2", "--") if setup.two_hosts else []
+    with running([*there, *side(setup.cpus[1])]) as server:
         # It watches the socket table: a trial connection would be taken for the client.
         server.wait_until(lambda: listening(port), f"listen on port {port}")
-        with running([*side(setup.cpus[0]), LOOPBACK]) as client:
+        with running([*side(setup.cpus[0]), "host2" if there else LOOPBACK]) as client:
             output = client.finish()
         server.finish()
     return output

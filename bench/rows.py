@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from cluster import ClusterMemory, ClusterStart, TwoHosts
 from measures import (
     Blockio,
     DeviceProbe,
@@ -150,6 +151,7 @@ LIVES = {
 # Where the device holds fewer than 10,000.
 FEWER_OBJECTS = {"mr_in_file": 1000, "srq": 4000, "xrc_srq": 4000, "xrcd": 4000}
 
+SEND = Perftest("ib_send_lat", 8)
 WIRE_SEND = WirePerftest("ib_send_lat", 8, 5000, options=("-e",))
 JUMBO = Link(mtu=9000)
 CUT = Link(cut=True)
@@ -174,12 +176,12 @@ ROWS = (
     Row("floor/vm_writev/8", vm_writev(8)),
     *(stream("floor/vm_writev", size, vm_writev(size)) for size in LARGE),
     *(stream("floor/memcpy", size, Probe("memcpy", size)) for size in LARGE),
-    Row("send_lat/8", Perftest("ib_send_lat", 8), Ucx("tag_lat", 8), target=1 / 1.25),
+    Row("send_lat/8", SEND, Ucx("tag_lat", 8), target=1 / 1.25),
     Row("send_lat/8/calls", DeviceProbe("send_syscalls", 10**4), target=0, counted="calls"),
     Row("send_lat/8/events", slow("ib_send_lat", "-e"), Probe("tcp_lat", 8), target=1),
     *(stream("send_bw", n, Perftest("ib_send_bw", n), Ucx("tag_bw", n), 1.25) for n in SIZES),
     *(
-        Row(f"send_lat/{name}/8", Perftest("ib_send_lat", 8, how), Perftest("ib_send_lat", 8), 1.25)
+        Row(f"send_lat/{name}/8", Perftest("ib_send_lat", 8, how), SEND, 1.25)
         for name, how in TRANSPORTS.items()
     ),
     *(stream(f"send_rate/{way}", 8, sends(way), sends("rc"), 0.75) for way in WAYS),
@@ -225,6 +227,9 @@ ROWS = (
     ),
     *(among_many(life, call) for life, calls in LIVES.items() for call in calls.split()),
     *(Row(f"preload/{call}", DeviceProbe(call), Probe(call), 1.05) for call in ("write", "stat")),
+    Row("hosts/send_lat/8", TwoHosts(SEND), SEND, target=1.1),
+    Row("hosts/256/start", ClusterStart(256), target=2e9),
+    Row("hosts/256/memory", ClusterMemory(256), target=64, counted="MiB"),
     Row("start/cold", Start(warm=False), target=50e6),
     Row("start/warm", Start(warm=True), target=10e6),
     *(Row(f"memory/qp/{n}", FreshProbe("qp_memory", n), None, 16, counted="KiB") for n in QPS),

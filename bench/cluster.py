@@ -1,0 +1,68 @@
+# SPDX-License-Identifier: MIT
+"""Fabrics of several hosts."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from measures import Measure, Setup, figure, output_of, own_fabric
+
+MOST_DEVICES = 8
+
+
+@contextmanager
+def fabric_up(setup: Setup, hosts: int, devices: int) -> Iterator[Setup]:
+    with own_fabric(setup) as fresh:
+        output_of(fresh.umbra("up", "--hosts", str(hosts), "--devices", str(devices)))
+        try:
+            yield fresh
+        finally:
+            output_of(fresh.umbra("down"))
+
+
+@dataclass(frozen=True)
+class ClusterStart:
+    """From `umbra up` until a program on the last host has listed its devices."""
+
+    hosts: int
+    name: str = "umbra up"
+
+    def take(self, setup: Setup) -> float:
+        start = time.perf_counter_ns()
+        with fabric_up(setup, self.hosts, MOST_DEVICES) as cluster:
+            output_of(cluster.umbra("run", "--host", str(self.hosts), "ibv_devinfo"))
+            return time.perf_counter_ns() - start
+
+
+@dataclass(frozen=True)
+class ClusterMemory:
+    """The daemon's resident MiB, once a program has run on each host."""
+
+    hosts: int
+    name: str = "umbrad"
+
+    def take(self, setup: Setup) -> float:
+        with fabric_up(setup, self.hosts, MOST_DEVICES) as cluster:
+            for host in range(1, self.hosts + 1):
+                output_of(cluster.umbra("run", "--host", str(host), "true"))
+            pid = (cluster.fabric / "lock").read_text().strip()
+            found = re.search(r"^VmRSS:\s*(\d+)", Path("/proc", pid, "status").read_text(), re.M)
+        return figure(found[1] if found else "", self.name) / 1024
+
+
+@dataclass(frozen=True)
+class TwoHosts:
+    """Another measure of a server and its client, each on a host of its own."""
+
+    measure: Measure
+
+    @property
+    def name(self) -> str:
+        return f"{self.measure.name}, two hosts"
+
+    def take(self, setup: Setup) -> float:
+        with fabric_up(setup, 2, 1) as cluster:
+            return self.measure.take(replace(cluster, two_hosts=True))
