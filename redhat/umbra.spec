@@ -148,6 +148,7 @@ fi
 %files
 %doc README.md docs/*
 %{_bindir}/umbra
+%{_bindir}/umbra-ssh
 %dir %{_libdir}/umbra/plugins
 %{_libdir}/umbra/libumbra-preload.so
 %dir %{_libexecdir}/umbra

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
-add_executable(umbra add_plugin.c demo.c doctor.c env.c fault.c main.c pools.c run.c show.c top.c up.c)
+add_executable(umbra add_plugin.c demo.c doctor.c env.c fault.c main.c pools.c run.c show.c
+  ssh.c top.c up.c)
 target_link_libraries(umbra PRIVATE umbra-cli-launch umbra-cli-inspect umbra-faultspec ${CMAKE_DL_LIBS})
 target_link_libraries(umbra-cli-inspect PUBLIC PkgConfig::JSONC)
 
@@ -12,3 +13,9 @@ endforeach()
 set_target_properties(umbra PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR})
 install(TARGETS umbra RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})
+
+# Under this name it is `umbra ssh`.
+set(ssh ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR}/umbra-ssh)
+add_custom_command(TARGET umbra POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink umbra ${ssh}
+  BYPRODUCTS ${ssh})
+install(FILES ${ssh} DESTINATION ${CMAKE_INSTALL_BINDIR})

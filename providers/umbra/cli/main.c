@@ -5,11 +5,13 @@
 
 #include "base/util.h"
 #include "cli/commands.h"
+#include "cli/launch/enter.h"
+#include "runtime/hosts.h"
 
 static const struct subcommand *const commands[] = {
-	&run_command,  &env_command,	&up_command,	     &down_command,
-	&show_command, &top_command,	&pools_command,	     &fault_command,
-	&demo_command, &doctor_command, &add_plugin_command,
+	&run_command,	&env_command,  &up_command,	&down_command,
+	&ssh_command,	&show_command, &top_command,	&pools_command,
+	&fault_command, &demo_command, &doctor_command, &add_plugin_command,
 };
 
 static int print_help(void)
@@ -61,7 +63,8 @@ static int dispatch(int argc, char **argv)
 	if (umbra_log_parse(level) < 0)
 		return cli_fail(EXIT_USAGE, "UMBRA_LOG is '%s'; use error, warn, info or debug",
 				level);
-	if (!switch_is_valid("UMBRA_DIRECT", "all") || !switch_is_valid("UMBRA_POOLS", NULL))
+	if (!switch_is_valid("UMBRA_DIRECT", "all") || !switch_is_valid("UMBRA_POOLS", NULL) ||
+	    !switch_is_valid(OWN_PORTS_VARIABLE, NULL))
 		return EXIT_USAGE;
 	return cli_running->run(argc, argv);
 }
@@ -69,6 +72,10 @@ static int dispatch(int argc, char **argv)
 int main(int argc, char **argv)
 {
 	setlocale(LC_CTYPE, "C.UTF-8");
+	if (argc && !strcmp(basename(argv[0]), SSH_PROGRAM)) {
+		argv[0] = "ssh";
+		return cli_finish(dispatch(argc, argv));
+	}
 	if (argc < 2)
 		return cli_misuse("no subcommand given");
 	return cli_finish(dispatch(argc - 1, argv + 1));

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/inspect/errors.h"
 #include "cli/inspect/fetch.h"
+#include "cli/inspect/hosts.h"
 
 static const char *const table_names[UMBRA_TABLE_COUNT] = {
 	[UMBRA_TABLE_QP] = "qp",	   [UMBRA_TABLE_CQ] = "cq",	  [UMBRA_TABLE_MR] = "mr",
@@ -24,15 +25,15 @@ int show_table(unsigned int table, bool json)
 	return EXIT_SUCCESS;
 }
 
-static int show_errors(bool json)
+/* Takes @array, which is NULL after a failure. */
+static int show_array(struct json_object *array, bool json)
 {
-	struct json_object *errors = errors_fetch();
-	struct rows rows = rows_of_array(errors);
+	struct rows rows = rows_of_array(array);
 
-	if (!errors)
+	if (!array)
 		return EXIT_FAILURE;
 	(json ? table_print_json : table_print)(&rows);
-	json_object_put(errors);
+	json_object_put(array);
 	return EXIT_SUCCESS;
 }
 
@@ -53,14 +54,16 @@ static int show(int argc, char **argv)
 		table++;
 	if (table < UMBRA_TABLE_COUNT)
 		return show_table(table, json);
+	if (!strcmp(argv[first], "hosts"))
+		return show_array(hosts_fetch(), json);
 	if (strcmp(argv[first], "errors") != 0)
 		return cli_misuse("cannot show '%s'", argv[first]);
-	return show_errors(json);
+	return show_array(errors_fetch(), json);
 }
 
 const struct subcommand show_command = {
 	.name = "show",
-	.arguments = "qp|cq|mr|clients|pools|cm|port|wire|errors [--json]",
+	.arguments = "qp|cq|mr|clients|pools|cm|port|wire|hosts|errors [--json]",
 	.summary = "List the objects in the fabric",
 	.details = "\n"
 		   "  qp        Queue pairs\n"
@@ -71,6 +74,7 @@ const struct subcommand show_command = {
 		   "  cm        The connection manager's ids\n"
 		   "  port      Messages and bytes of all queue pairs, past and present\n"
 		   "  wire      The addresses on the network, and their packets\n"
+		   "  hosts     The names and addresses of the hosts\n"
 		   "  errors    The latest failed calls and requests, with their causes\n"
 		   "  --json    Print an array with one object per row\n",
 	.run = show,

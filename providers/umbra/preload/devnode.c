@@ -18,6 +18,7 @@
 #include "preload/cm/cm.h"
 #include "preload/core/counters.h"
 #include "preload/devnode.h"
+#include "preload/host/self.h"
 #include "preload/uverbs.h"
 #include "proto/cm.h"
 #include "proto/import.h"
@@ -164,6 +165,8 @@ bool devnode_opens(int dirfd, const char **path, int *flags, struct path_buf *mo
 		open_error = *fd < 0 ? errno : 0;
 		return true;
 	}
+	if (self_opens(*path, *flags, fd))
+		return true;
 	if (counters_are_at(*path) && (moved->name || tree_has(dirfd, *path))) {
 		counters_update();
 		/* The daemon's lease on the file would make the call fail. */

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The exported calls on sockets. Each only joins the logic in netlink.c to the real call. */
+/* The exported calls on sockets. Each only joins the logic of a folder below to the real call. */
 #include "preload/export.h"
 
 #include <errno.h>
@@ -7,6 +7,7 @@
 
 #include "preload/core/real.h"
 #include "preload/events.h"
+#include "preload/host/network.h"
 #include "preload/netlink/dump.h"
 #include "preload/netlink/netlink.h"
 
@@ -17,8 +18,12 @@ EXPORT int socket(int domain, int type, int protocol)
 
 EXPORT int connect(int fd, __CONST_SOCKADDR_ARG to, socklen_t len)
 {
-	int ret = REAL(connect)(fd, to, len);
+	const struct self *self = self_get();
+	int ret;
 
+	if (self)
+		network_before_connect(self, fd, to.__sockaddr__, len);
+	ret = REAL(connect)(fd, to, len);
 	if (!ret)
 		netlink_after_connect(fd, to.__sockaddr__, len);
 	return ret;

@@ -9,31 +9,56 @@
 #define FIRST_NETWORK 0x7f640000u
 #define HOST_BITS 16
 
-unsigned int host_of_process(void)
+/* Returns UMBRA_MAX_HOSTS unless @text is the number of a host. */
+static unsigned int parse_number(const char *text)
 {
-	const char *text = secure_getenv(HOST_VARIABLE);
 	unsigned int number = 0;
 
-	if (!text || !*text)
-		return 0;
 	for (; *text >= '0' && *text <= '9' && number <= UMBRA_MAX_HOSTS; text++)
 		number = number * 10 + (*text - '0');
 	return !*text && number - 1 < UMBRA_MAX_HOSTS ? number - 1 : UMBRA_MAX_HOSTS;
 }
 
-char *host_append_root(char *path, unsigned int host)
+/* Returns the end of what it has written. */
+static char *write_number(char *end, unsigned int host)
 {
 	unsigned int number = host + 1;
-	char *end = path + strlen(path);
 
-	if (!host)
-		return end;
-	end = stpcpy(end, HOST_ROOTS);
 	for (unsigned int unit = 100; unit; unit /= 10)
 		if (number >= unit)
 			*end++ = (char)('0' + number / unit % 10);
 	*end = '\0';
 	return end;
+}
+
+unsigned int host_of_process(void)
+{
+	const char *text = secure_getenv(HOST_VARIABLE);
+
+	return text && *text ? parse_number(text) : 0;
+}
+
+char *host_name(char name[HOST_NAME_ROOM], unsigned int host)
+{
+	write_number(stpcpy(name, HOST_NAME_PREFIX), host);
+	return name;
+}
+
+bool host_find_name(const struct fabric_settings *settings, const char *name, unsigned int *host)
+{
+	const size_t len = strlen(HOST_NAME_PREFIX);
+
+	if (strncasecmp(name, HOST_NAME_PREFIX, len) != 0 || name[len] == '0')
+		return false;
+	*host = parse_number(name + len);
+	return *host < settings->num_hosts;
+}
+
+char *host_append_root(char *path, unsigned int host)
+{
+	char *end = path + strlen(path);
+
+	return host ? write_number(stpcpy(end, HOST_ROOTS), host) : end;
 }
 
 struct in_addr host_address(const struct fabric_settings *settings, unsigned int host,

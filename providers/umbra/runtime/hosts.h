@@ -14,14 +14,24 @@
 /* Set by `umbra run` in a fabric of several hosts. */
 #define HOST_VARIABLE "UMBRA_HOST"
 
+/* If "on", a socket that is bound to the wildcard address takes its port on its own host only. */
+#define OWN_PORTS_VARIABLE "UMBRA_OWN_PORTS"
+
 /* A host's name is this and its number. */
 #define HOST_NAME_PREFIX "host"
+#define HOST_NAME_ROOM (sizeof(HOST_NAME_PREFIX) + 3)
 
 /* From the fabric's directory: with a host's number, the root of its /sys and /dev. */
 #define HOST_ROOTS "/" UMBRA_FABRIC_SYSFS "/hosts/"
 
 /* The host that this process runs on. UMBRA_MAX_HOSTS if its variable names none. */
 unsigned int host_of_process(void);
+
+/* Writes the name of @host, and returns @name. */
+char *host_name(char name[HOST_NAME_ROOM], unsigned int host);
+
+/* The reverse of that, in either case of letters. Returns false if no host has @name. */
+bool host_find_name(const struct fabric_settings *settings, const char *name, unsigned int *host);
 
 /*
  * Appends to the fabric's directory in @path what leads to the root of @host's tree, which for the

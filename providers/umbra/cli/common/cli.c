@@ -109,17 +109,21 @@ int cli_finish(int status)
 	return status;
 }
 
+void cli_exit_with_help(void)
+{
+	cli_print_usage(stdout);
+	printf("\n%s.\n%s", cli_running->summary, cli_running->details);
+	if (cli_running->print_more)
+		cli_running->print_more();
+	exit(cli_finish(EXIT_SUCCESS));
+}
+
 int cli_next_option(int argc, char **argv, const struct option *options, bool anywhere)
 {
 	int option = getopt_long(argc, argv, anywhere ? ":h" : "+:h", options, NULL);
 
-	if (option == 'h') {
-		cli_print_usage(stdout);
-		printf("\n%s.\n%s", cli_running->summary, cli_running->details);
-		if (cli_running->print_more)
-			cli_running->print_more();
-		exit(cli_finish(EXIT_SUCCESS));
-	}
+	if (option == 'h')
+		cli_exit_with_help();
 	if (option == ':')
 		exit(cli_misuse("option '%s' needs an argument", argv[optind - 1]));
 	if (option == '?' && optopt > ' ' && optopt < CLI_FIRST_OPTION && optopt != 'h')

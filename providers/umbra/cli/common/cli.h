@@ -27,6 +27,9 @@ extern const struct subcommand *cli_running;
 /* Prints how to call it, or else umbra itself. */
 void cli_print_usage(FILE *out);
 
+/* Prints all the help of the running subcommand. */
+_Noreturn void cli_exit_with_help(void);
+
 /* Returns @status, unless output was lost, which is a failure. */
 int cli_finish(int status);
 

@@ -30,6 +30,21 @@ static bool is_handle(const char *member)
 	return false;
 }
 
+static char *list_text(struct json_object *array)
+{
+	char *text = cli_format("%s", "");
+
+	for (size_t i = 0; i < json_object_array_length(array); i++) {
+		char *longer =
+			cli_format("%s%s%s", text, i ? "," : "",
+				   json_object_get_string(json_object_array_get_idx(array, i)));
+
+		free(text);
+		text = longer;
+	}
+	return text;
+}
+
 /* Without a @row, the heading. */
 static char *cell_text(const struct column *column, struct json_object *row)
 {
@@ -41,6 +56,8 @@ static char *cell_text(const struct column *column, struct json_object *row)
 
 		if (json_object_is_type(cell, json_type_int) && is_handle(column->member))
 			return cli_format("%#" PRIx64, json_object_get_uint64(cell));
+		if (json_object_is_type(cell, json_type_array))
+			return list_text(cell);
 		value = json_object_get_string(cell);
 		return cli_format("%s", value && *value ? value : "-");
 	}

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "cli/launch/enter.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -20,6 +21,7 @@
 
 /* Each is absolute. */
 struct parts {
+	char bin_dir[PATH_MAX];
 	char daemon[PATH_MAX];
 	char preload_dir[PATH_MAX];
 	char provider_dir[PATH_MAX];
@@ -30,6 +32,12 @@ static size_t num_names;
 
 /* From 1; zero without --host. */
 static uint64_t asked_host;
+static const char *asked_name;
+
+void enter_name_host(const char *name)
+{
+	asked_name = strcmp(name, "localhost") != 0 ? name : NULL;
+}
 
 static int take_host(const char *text)
 {
@@ -61,7 +69,7 @@ static void cut_last_component(char *path)
 
 static bool find_parts(struct parts *parts)
 {
-	char bin_dir[PATH_MAX];
+	char *bin_dir = parts->bin_dir;
 
 	if (!locate("/proc/self", "exe", bin_dir))
 		return false;
@@ -124,6 +132,24 @@ static void append(const char *name, const char *separators, char *item, bool by
 	free(item);
 }
 
+/* MPI's launchers then reach the other hosts with no option. */
+static void set_launcher_defaults(const struct parts *parts)
+{
+	static const char *const agents[] = { "OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent" };
+	char *ssh = cli_format("%s/" SSH_PROGRAM, parts->bin_dir);
+
+	/* Open MPI splits the value at these, and searches PATH. */
+	for (size_t i = 0; i < ARRAY_SIZE(agents); i++)
+		enter_set_default(agents[i],
+				  cli_format("%s", strpbrk(ssh, " :") ? SSH_PROGRAM : ssh));
+	/* Or it would put the first rank of every host on the same core. */
+	enter_set_default("OMPI_MCA_hwloc_base_binding_policy", cli_format("none"));
+
+	enter_set_default("HYDRA_LAUNCHER_EXEC", ssh);
+	/* MPICH's ranks inherit the environment anyway. A copy of mpiexec's would name its host. */
+	enter_set_default("HYDRA_ENV", cli_format("none"));
+}
+
 static void set_environment(const struct umbra_fabric *fabric, const struct parts *parts,
 			    const struct fabric_settings *settings, unsigned int host)
 {
@@ -132,6 +158,13 @@ static void set_environment(const struct umbra_fabric *fabric, const struct part
 	host_append_root(root, host);
 	if (settings->num_hosts > 1 || getenv(HOST_VARIABLE))
 		set(HOST_VARIABLE, cli_format("%u", host + 1));
+	if (settings->num_hosts > 1) {
+		char name[HOST_NAME_ROOM];
+
+		if (getenv("HOSTNAME"))
+			set("HOSTNAME", cli_format("%s", host_name(name, host)));
+		set_launcher_defaults(parts);
+	}
 	set("UMBRA_DIR", cli_format("%s", fabric->path));
 	set("UMBRA_DAEMON", cli_format("%s", parts->daemon));
 	set("SYSFS_PATH", cli_format("%s%s/" UMBRA_FABRIC_SYSFS, fabric->path, root));
@@ -168,27 +201,42 @@ static void have_followed(int fd, pid_t pid)
 	close(pidfd);
 }
 
-static bool check_host(const struct fabric_settings *settings, unsigned int host)
+static bool find_named_host(const struct fabric_settings *settings, unsigned int *host)
 {
-	if (host < settings->num_hosts)
+	struct in_addr address;
+	unsigned int device;
+
+	if (host_find_name(settings, asked_name, host) ||
+	    (inet_pton(AF_INET, asked_name, &address) == 1 &&
+	     host_find_address(settings, address, host, &device)))
+		return true;
+	return cli_fail(false, "the fabric has no host '%s'; see `umbra show hosts`", asked_name);
+}
+
+static bool choose_host(const struct fabric_settings *settings, unsigned int *host)
+{
+	if (asked_name)
+		return find_named_host(settings, host);
+	*host = asked_host ? asked_host - 1 : host_of_process();
+	if (*host < settings->num_hosts)
 		return true;
 	if (!asked_host)
 		return cli_fail(false, HOST_VARIABLE " is '%s', but the fabric's last host is %u",
 				getenv(HOST_VARIABLE), settings->num_hosts);
 	return cli_fail(false, "there is no host %u: the fabric has %u; see `umbra up --hosts`",
-			host + 1, settings->num_hosts);
+			*host + 1, settings->num_hosts);
 }
 
 /* The daemon follows @user before the settings are unlocked, and so the fabric is in use. */
 static bool join(const struct umbra_fabric *fabric, const struct parts *parts, pid_t user)
 {
-	uint32_t host = asked_host ? asked_host - 1 : host_of_process();
+	uint32_t host = 0;
 	struct umbra_call call = { .op = UMBRA_TOOL_ENTER_HOST, CALL_IN(host) };
 	struct fabric_settings settings;
 	char why[1024];
 	int fd, err;
 
-	if (!configure_fabric(fabric, &settings) || !check_host(&settings, host))
+	if (!configure_fabric(fabric, &settings) || !choose_host(&settings, &host))
 		return false;
 	if (upgrade_connect(fabric, parts->daemon, &fd, why, sizeof(why)))
 		return cli_fail(false, "%s", why);

@@ -5,6 +5,12 @@
 
 #include <sys/types.h>
 
+/* A link to umbra, beside it, that is `umbra ssh`. */
+#define SSH_PROGRAM "umbra-ssh"
+
+/* In place of --host: the host's name, one of its addresses, or "localhost". */
+void enter_name_host(const char *name);
+
 /*
  * Makes sure that the fabric and its daemon exist, for as long as process @user at least, and sets
  * the variables in this process's environment. Returns their names, ended by NULL; or NULL, having

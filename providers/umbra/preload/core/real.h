@@ -8,6 +8,8 @@
 #include <fts.h>
 #include <ftw.h>
 #include <glob.h>
+#include <ifaddrs.h>
+#include <netdb.h>
 #include <spawn.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -19,6 +21,7 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/uio.h>
+#include <sys/utsname.h>
 #include <sys/vfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -45,6 +48,7 @@ ssize_t __readlink_chk(const char *path, char *buf, size_t len, size_t room);
 ssize_t __readlinkat_chk(int dirfd, const char *path, char *buf, size_t len, size_t room);
 char *__realpath_chk(const char *path, char *resolved, size_t room);
 char *__getcwd_chk(char *buf, size_t size, size_t room);
+int __gethostname_chk(char *name, size_t room, size_t real_room);
 ssize_t __read_chk(int fd, void *buf, size_t len, size_t room);
 ssize_t __recv_chk(int fd, void *buf, size_t len, size_t room, int flags);
 ssize_t __recvfrom_chk(int fd, void *buf, size_t len, size_t buf_room, int flags,
@@ -95,6 +99,7 @@ int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)
 	CALL(__fxstatat64) \
 	CALL(statx) \
 	CALL(socket) \
+	CALL(bind) \
 	CALL(connect) \
 	CALL(getsockopt) \
 	CALL(send) \
@@ -109,6 +114,20 @@ int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)
 	CALL(__recvfrom_chk) \
 	CALL(recvmsg) \
 	CALL(recvmmsg) \
+	CALL(uname) \
+	CALL(gethostname) \
+	CALL(__gethostname_chk) \
+	CALL(gethostid) \
+	CALL(getaddrinfo) \
+	CALL(getnameinfo) \
+	CALL(gethostbyname) \
+	CALL(gethostbyname_r) \
+	CALL(gethostbyname2) \
+	CALL(gethostbyname2_r) \
+	CALL(gethostbyaddr) \
+	CALL(gethostbyaddr_r) \
+	CALL(getifaddrs) \
+	CALL(freeifaddrs) \
 	CALL(inotify_add_watch) \
 	CALL(ioctl) \
 	CALL(read) \
