@@ -39,6 +39,20 @@ static bool open_receives(struct conn_cache *cache, const struct step *step)
 	return true;
 }
 
+static bool has_ipv4_header(const struct cached_datagram *datagram)
+{
+	return datagram->path.framing == FRAMING_ROCE_V2 && gid_is_ipv4(datagram->sgid);
+}
+
+void conn_cache_build_header(struct cached_datagram *datagram, uint32_t payload)
+{
+	datagram_build_header(datagram->header, &datagram->path, datagram->sgid, datagram->dgid,
+			      payload);
+	if (has_ipv4_header(datagram))
+		datagram->short_header = grh_shorten(datagram->header);
+	datagram->payload = payload;
+}
+
 static void note_address(struct conn_cache *cache, struct shm_fabric *fabric,
 			 const struct request_msg *msg)
 {
@@ -51,8 +65,9 @@ static void note_address(struct conn_cache *cache, struct shm_fabric *fabric,
 	datagram->sgid = datagram_sgid(fabric, msg);
 	datagram->dgid = datagram_dgid(&msg->wqe);
 	datagram->payload = 0;
-	cache->sl = msg->sl;
-	cache->inline_max = gid_is_ipv4(datagram->sgid) ?
+	datagram->short_header.slid = request_slid(fabric, msg);
+	datagram->wc_flags = datagram_wc_flags(msg->framing);
+	cache->inline_max = has_ipv4_header(datagram) || msg->framing == FRAMING_IB_LOCAL ?
 				    cq_inline_max(&cache->peer_cq) - sizeof(struct short_grh) :
 				    0;
 	cache->mtu = mtu_bytes(port_active_mtu(datagram->port));
@@ -119,6 +134,7 @@ void conn_cache_learn(struct conn_cache *cache, struct step *step, const struct 
 	    !(stays_with_target(cache, step, msg) && start_afresh(cache, step, msg, state)))
 		return;
 	cache->cuts = msg->slowpath_word & ~(SLOWPATH_ONE_CUT - 1);
+	cache->source = cqe_source(msg->from_qpn, msg->sl);
 	if (datagram)
 		note_address(cache, step->view->fabric, msg);
 	if (cache->receives.wq.entries || !msg->op->takes_recv)

@@ -35,6 +35,7 @@ struct cached_datagram {
 	union ibv_gid dgid;
 	uint8_t header[GRH_BYTES];
 	struct short_grh short_header;
+	uint8_t wc_flags; /* that it adds to its CQE */
 };
 
 /* Private to one process, and used only by whoever may execute the SQ. Starts zeroed. */
@@ -42,7 +43,6 @@ struct conn_cache {
 	uint32_t
 		opcodes; /* a bit for each that the engine has passed; zero while nothing is cached */
 	uint8_t type; /* enum ibv_qp_type */
-	uint8_t sl;
 	uint8_t inline_max; /* bytes that may travel in a CQE */
 	bool delivers_late;
 	uint64_t state;
@@ -60,7 +60,7 @@ struct conn_cache {
 	struct srq_map receives; /* its id is zero if they are the peer's own ring */
 	uint64_t srq_ident;
 	uint32_t srq_pi; /* a past value */
-	uint32_t pd;
+	uint32_t source; /* as the peer's CQEs have it */
 	uint32_t peer_pd;
 	uint32_t receive_pd;
 	struct cq_target peer_cq;
@@ -70,6 +70,7 @@ struct conn_cache {
 	struct wq_map sq;
 	uint64_t other_target; /* of the last request, if that was not for the cached one */
 	uint32_t retries; /* asked for while the peer had no receive */
+	uint32_t pd;
 };
 
 /* For the holder of the SQ lock, after @msg has arrived by the slow path with its QP in @state. */
@@ -82,6 +83,10 @@ void conn_cache_learn(struct conn_cache *cache, struct step *step, const struct 
  */
 bool conn_cache_find_key(struct conn_cache *cache, struct fabric_view *view, enum cached_key key,
 			 struct wqe_sge sge) __attribute__((cold, noinline));
+
+/* Makes the cached header of a datagram announce @payload bytes. */
+void conn_cache_build_header(struct cached_datagram *datagram, uint32_t payload)
+	__attribute__((noinline));
 
 /* For when a memo has turned out to be stale. */
 void conn_cache_forget_keys(struct conn_cache *cache, struct fabric_view *view)

@@ -2,6 +2,7 @@
 #include "engine/datagram.h"
 
 #include "engine/fault.h"
+#include "engine/subnet.h"
 
 /* mlx5 reports the kind of header in the completion's sl, and UCX has come to read it there. */
 #define SL_IPV6 1
@@ -10,7 +11,7 @@
 void datagram_build_header(uint8_t header[GRH_BYTES], const struct wqe_path *path,
 			   union ibv_gid sgid, union ibv_gid dgid, uint32_t payload)
 {
-	const struct ip_fields fields = {
+	struct ip_fields fields = {
 		.sgid = sgid,
 		.dgid = dgid,
 		.flow_label = path->flow_label,
@@ -18,15 +19,24 @@ void datagram_build_header(uint8_t header[GRH_BYTES], const struct wqe_path *pat
 		.traffic_class = path->traffic_class,
 		.hop_limit = path->hop_limit,
 	};
+	struct ibv_grh grh;
 
-	grh_build(header, &fields);
+	if (path->framing == FRAMING_ROCE_V2) {
+		grh_build(header, &fields);
+		return;
+	}
+	fields.payload -= UDP_BYTES;
+	grh = grh_of(&fields);
+	memcpy(header, &grh, sizeof(grh));
 }
 
 void datagram_add_header(struct request_msg *msg, union ibv_gid sgid, union ibv_gid dgid)
 {
 	datagram_build_header(msg->header, &msg->wqe.path, sgid, dgid,
 			      datagram_payload(msg->op->recv_flags, msg->length));
-	msg->sl = gid_is_ipv4(sgid) ? SL_IPV4 : SL_IPV6;
+	msg->has_header = true;
+	if (msg->framing == FRAMING_ROCE_V2)
+		msg->sl = gid_is_ipv4(sgid) ? SL_IPV4 : SL_IPV6;
 
 	memmove(&msg->local.spans[1], &msg->local.spans[0], msg->local.count * sizeof(struct span));
 	msg->local.spans[0] = span_of_buffer(msg->header, sizeof(msg->header));
@@ -60,18 +70,44 @@ static enum outcome multicast(struct step *step, struct request_msg *msg, struct
 	return STEP_OK;
 }
 
+/* Sets msg->to_port, unless the datagram is for a group. */
+static enum outcome route(struct step *step, struct request_msg *msg, struct shm_port *from,
+			  union ibv_gid dgid)
+{
+	uint16_t dlid = msg->wqe.path.dlid;
+
+	if (framing_has_lids(msg->framing) && !lid_is_multicast(dlid))
+		return subnet_route(step, msg, dlid, dgid);
+	if (gid_is_multicast(dgid))
+		return msg->to_qpn == MULTICAST_QPN ?
+			       STEP_OK :
+			       step_wait(step, STEP_NO_ANSWER, "a multicast must go to QP %#x",
+					 MULTICAST_QPN);
+	if (framing_has_lids(msg->framing))
+		return step_wait(step, STEP_NO_ANSWER,
+				 "LID %#x is a group's, and needs a GRH with the group's GID",
+				 dlid);
+
+	switch (port_resolve(step->view->fabric, from, dgid, &msg->to_port)) {
+	case DEST_LOCAL:
+		return STEP_OK;
+	case DEST_WIRE:
+		return STEP_REMOTE;
+	default:
+		return step_wait(step, STEP_NO_ANSWER, "no port has GID %s", gid_text(dgid).text);
+	}
+}
+
 enum outcome datagram_send(struct step *step, struct request_msg *msg)
 {
 	struct shm_fabric *fabric = step->view->fabric;
 	struct shm_port *port = port_at(fabric, msg->from->port);
 	union ibv_gid dgid = datagram_dgid(&msg->wqe);
-	bool to_mcg = gid_is_multicast(dgid);
-	enum destination destination;
+	enum outcome outcome;
 	uint32_t mtu;
 
 	msg->port_revision = port->revision;
 	mtu = mtu_bytes(port_active_mtu(port));
-	destination = to_mcg ? DEST_LOCAL : port_resolve(fabric, port, dgid, &msg->to_port);
 	if (unlikely(msg->local.len > UMBRA_MTU))
 		return step_fail(step, IBV_WC_LOC_LEN_ERR, "a datagram holds up to %u bytes",
 				 UMBRA_MTU);
@@ -80,14 +116,13 @@ enum outcome datagram_send(struct step *step, struct request_msg *msg)
 		return step_wait(step, STEP_DROPPED, "the port's MTU is %u bytes", mtu);
 	msg->wqe.qkey = datagram_qkey(msg->from, msg->wqe.qkey);
 	msg->to_qpn = msg->wqe.remote_qpn & SHM_ID_MASK;
-	if (unlikely(destination == DEST_WIRE))
-		return STEP_REMOTE;
-	if (unlikely(destination == DEST_NOWHERE))
-		return step_wait(step, STEP_NO_ANSWER, "no port has GID %s", gid_text(dgid).text);
-	if (to_mcg && msg->to_qpn != MULTICAST_QPN)
-		return step_wait(step, STEP_NO_ANSWER, "a multicast must go to QP %#x",
-				 MULTICAST_QPN);
+	msg->framing = msg->wqe.path.framing;
+	msg->sl = msg->wqe.path.sl;
+	outcome = route(step, msg, port, dgid);
+	if (unlikely(outcome))
+		return outcome;
 
 	datagram_add_header(msg, datagram_sgid(fabric, msg), dgid);
-	return to_mcg ? multicast(step, msg, mcg_find(fabric, dgid)) : request_deliver(step, msg);
+	return msg->to_port ? request_deliver(step, msg) :
+			      multicast(step, msg, mcg_find(fabric, dgid));
 }

@@ -25,12 +25,17 @@ static inline uint32_t datagram_qkey(const struct shm_qp *qp, uint32_t qkey)
 	return qkey & OWN_QKEY ? qp->qkey : qkey;
 }
 
+/* Of the CQE of its receive. */
+static inline uint8_t datagram_wc_flags(enum framing framing)
+{
+	return framing == FRAMING_IB_LOCAL ? CQE_NO_GRH : IBV_WC_GRH;
+}
+
 /* Writes what a receive has before the data. */
 void datagram_build_header(uint8_t header[GRH_BYTES], const struct wqe_path *path,
-			   union ibv_gid sgid, union ibv_gid dgid, uint32_t payload)
-	__attribute__((noinline));
+			   union ibv_gid sgid, union ibv_gid dgid, uint32_t payload);
 
-/* Puts the packet's IP header before the data, as a receive has it. */
+/* Puts the packet's IP header or GRH before the data, as a receive has it. */
 void datagram_add_header(struct request_msg *msg, union ibv_gid sgid, union ibv_gid dgid);
 
 /*

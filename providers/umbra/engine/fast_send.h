@@ -26,12 +26,8 @@ static always_inline void update_header(struct fast_wr *fast)
 	struct cached_datagram *datagram = &fast->cache->datagram;
 	uint32_t payload = datagram_payload(fast->opcode != IBV_WR_SEND, fast->length);
 
-	if (likely(payload == datagram->payload))
-		return;
-	datagram_build_header(datagram->header, &datagram->path, datagram->sgid, datagram->dgid,
-			      payload);
-	datagram->short_header = grh_shorten(datagram->header);
-	datagram->payload = payload;
+	if (unlikely(payload != datagram->payload))
+		conn_cache_build_header(datagram, payload);
 }
 
 static always_inline bool send_in_cqe(struct fast_wr *fast, const struct fast_recv *recv)
@@ -49,7 +45,8 @@ static always_inline bool send_in_cqe(struct fast_wr *fast, const struct fast_re
 				       sizeof(struct short_grh));
 		if (likely(gather(fast, data)))
 			return complete_receive(fast, &claim, recv,
-						fast->is_datagram ? CQE_INLINE_IPV4 : CQE_INLINE);
+						fast->is_datagram ? CQE_INLINE_DATAGRAM :
+								    CQE_INLINE);
 		cancel_completion(fast);
 	}
 	cq_ring_cancel(&claim);
@@ -61,6 +58,7 @@ static always_inline bool place_directly(struct fast_wr *fast, const struct fast
 	uint32_t header_bytes = fast->is_datagram ? GRH_BYTES : 0;
 	char *bytes = address_of(fast, KEY_RECEIVE, recv->sge);
 	const char *header = (const char *)fast->cache->datagram.header;
+	bool has_grh = header_bytes && fast->cache->datagram.wc_flags == IBV_WC_GRH;
 	struct direct_copy copy;
 	bool copied;
 
@@ -68,7 +66,7 @@ static always_inline bool place_directly(struct fast_wr *fast, const struct fast
 	if (likely(copied)) {
 		named_point(copying_directly);
 		copied =
-			(!header_bytes || direct_move(&copy, bytes, header, header_bytes)) &&
+			(!has_grh || direct_move(&copy, bytes, header, header_bytes)) &&
 			(!fast->length || move_all(fast, &copy, KEY_RECEIVE, bytes + header_bytes));
 	}
 	direct_end(&copy);
@@ -101,6 +99,9 @@ static always_inline bool send_directly(struct fast_wr *fast, const struct fast_
 	}
 	if (unlikely(!claim_peer_slot(fast, &claim)))
 		return false;
+	if (fast->is_datagram)
+		memcpy(claim.slot->body.data, &fast->cache->datagram.short_header.slid,
+		       sizeof(uint16_t));
 	if (likely(reserve_completion(fast)))
 		return complete_receive(fast, &claim, recv, CQE_DELIVERED);
 	cq_ring_cancel(&claim);

@@ -296,11 +296,11 @@ static always_inline bool publish_receive(struct fast_wr *fast, const struct cq_
 
 	if (fast->opcode != IBV_WR_SEND)
 		imm = fast->wr ? fast->wr->imm_data : fast->wqe->imm;
-	receive_describe(cqe, opcode_info(fast->opcode), cache->peer_qpn, cache->qpn, index,
+	receive_describe(cqe, opcode_info(fast->opcode), cache->peer_qpn, cache->source, index,
 			 fast->length, imm, place);
 	cqe->srq = cache->receives.id;
 	if (fast->is_datagram) {
-		receive_describe_datagram(cqe, cache->sl);
+		cqe->wc_flags |= cache->datagram.wc_flags;
 		cqe->byte_len += GRH_BYTES;
 	}
 	return cq_publish(fast->view, &cache->peer_cq, claim, fast->flags & IBV_SEND_SOLICITED);

@@ -2,6 +2,7 @@
 /* The responder's work on a receive: taking it, filling it and completing it. */
 #include <inttypes.h>
 
+#include "engine/datagram.h"
 #include "engine/rekey.h"
 #include "engine/responder.h"
 #include "mem/offer.h"
@@ -92,11 +93,15 @@ static struct cqe completion_of(const struct responder *r, enum cqe_place place)
 
 	struct cqe cqe = { 0 };
 
-	receive_describe(&cqe, msg->op, msg->to_qpn, msg->from_qpn, r->pos, msg->length,
-			 msg->wqe.imm, place);
+	receive_describe(&cqe, msg->op, msg->to_qpn, cqe_source(msg->from_qpn, msg->sl), r->pos,
+			 msg->length, msg->wqe.imm, place);
 	cqe.srq = r->srq.id;
-	if (r->qp->type == IBV_QPT_UD)
-		receive_describe_datagram(&cqe, msg->sl);
+	if (r->qp->type == IBV_QPT_UD) {
+		uint16_t slid = request_slid(r->step->view->fabric, msg);
+
+		cqe.wc_flags |= datagram_wc_flags(msg->framing);
+		memcpy(cqe.data, &slid, sizeof(slid));
+	}
 	return cqe;
 }
 
@@ -274,6 +279,7 @@ static enum outcome refuse_length(struct responder *r, enum nak nak, uint64_t ro
 enum outcome receive_send(struct responder *r)
 {
 	struct request_msg *msg = r->msg;
+	uint32_t gap = msg->has_header && msg->framing == FRAMING_IB_LOCAL ? GRH_BYTES : 0;
 	enum copy_result result;
 	enum outcome outcome;
 	struct sgl *buffers = hazard_responder_sgl(r->step->view, r->step->hazard);
@@ -312,7 +318,7 @@ enum outcome receive_send(struct responder *r)
 			return STEP_OK;
 	}
 
-	result = sgl_copy(r->step, buffers, &msg->local, msg->offset, msg->part, false);
+	result = sgl_copy(r->step, buffers, &msg->local, msg->offset + gap, msg->part - gap, false);
 	if (unlikely(result == COPY_BAD_TARGET))
 		return responder_refuse_for(r, NAK_RECV_KEY, "the receive's buffer is not mapped");
 	if (unlikely(result))

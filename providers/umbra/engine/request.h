@@ -21,8 +21,10 @@ struct request_msg {
 	const struct wqe_sge *list; /* of a fast registration */
 	uint64_t old_value; /* an atomic's answer */
 	uint8_t header[sizeof(struct ibv_grh)]; /* a datagram's, which then leads its data */
-	uint8_t sl;
-	struct shm_port *to_port; /* that a unicast datagram of this fabric is addressed to */
+	bool has_header;
+	uint8_t framing; /* enum framing */
+	uint8_t sl; /* as the receive's completion has it */
+	struct shm_port *to_port; /* that a LID, or the GID of a unicast datagram, leads to */
 	uint64_t port_revision; /* as read before a datagram's addresses */
 	uint64_t slowpath_word; /* the fabric's, as read before the state of either port */
 	bool lost; /* it is unreliable, and has completed without arriving */
@@ -44,6 +46,12 @@ struct transport {
 	enum outcome (*transmit)(struct step *step, struct request_msg *msg, bool *finished);
 	void (*completed)(uint32_t qpn, uint64_t bytes, uint32_t packets);
 };
+
+/* Zero unless the fabric is InfiniBand. */
+static inline uint16_t request_slid(struct shm_fabric *fabric, const struct request_msg *msg)
+{
+	return port_lid(fabric, port_at(fabric, msg->from->port));
+}
 
 /* Whether this step's part is the message's last. */
 static inline bool request_ends(const struct request_msg *msg)

@@ -7,6 +7,7 @@
 #include "engine/datagram.h"
 #include "engine/fault.h"
 #include "engine/rekey.h"
+#include "engine/subnet.h"
 #include "shm/names.h"
 
 /* Bounds how long a step keeps a revoker waiting. */
@@ -214,6 +215,17 @@ enum outcome requester_complete(struct step *step, struct shm_qp *qp, uint64_t s
 	return STEP_OK;
 }
 
+static enum outcome route_connected(struct step *step, struct request_msg *msg)
+{
+	struct shm_qp *qp = msg->from;
+
+	msg->framing = qp->framing;
+	if (!framing_has_lids(msg->framing))
+		return STEP_OK;
+	msg->sl = qp->sl;
+	return subnet_route(step, msg, qp->dlid, gid_load(&qp->dgid));
+}
+
 static enum outcome transmit(struct step *step, struct request_msg *msg, bool *finished)
 {
 	enum outcome outcome;
@@ -224,7 +236,9 @@ static enum outcome transmit(struct step *step, struct request_msg *msg, bool *f
 		return datagram_send(step, msg);
 	if (unlikely(step->wire))
 		return STEP_REMOTE;
-	outcome = request_deliver(step, msg);
+	outcome = route_connected(step, msg);
+	if (likely(!outcome))
+		outcome = request_deliver(step, msg);
 	if (likely(!outcome) && unlikely(!request_ends(msg))) {
 		store_relaxed(&msg->from->sq.begun_in, step->peer_serial);
 		store_relaxed(&msg->from->sq.offset, msg->offset + msg->part);

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "engine/subnet.h"
 #include "mem/atomic.h"
 #include "shm/names.h"
 
@@ -85,31 +86,48 @@ static bool takes_requests(enum ibv_qp_state state)
 	return state >= IBV_QPS_RTR && state <= IBV_QPS_SQE;
 }
 
-static enum outcome check_connection(struct responder *r)
+static enum outcome check_port(struct responder *r)
+{
+	struct shm_fabric *fabric = r->step->view->fabric;
+	struct shm_port *port = port_at(fabric, r->qp->port);
+	struct request_msg *msg = r->msg;
+	bool is_elsewhere = msg->to_port && msg->to_port != port;
+
+	if (!framing_has_lids(msg->framing))
+		return likely(!is_elsewhere) ?
+			       STEP_OK :
+			       step_wait(
+				       r->step, STEP_NO_ANSWER,
+				       "the peer, QP %#x, is not on the port that the address leads to",
+				       msg->to_qpn);
+	if (unlikely(is_elsewhere))
+		return step_wait(r->step, STEP_NO_ANSWER, "the peer, QP %#x, has LID %u, not %u",
+				 msg->to_qpn, port_lid(fabric, port),
+				 port_lid(fabric, msg->to_port));
+	return subnet_admit(r->step, msg, r->qp);
+}
+
+static enum outcome check_qkey(struct responder *r)
 {
 	struct request_msg *msg = r->msg;
 	struct shm_qp *qp = r->qp;
-	uint32_t type = msg->from->type;
+
+	if (likely(qp->qkey == msg->wqe.qkey))
+		return STEP_OK;
+	if (framing_has_lids(msg->framing))
+		subnet_count_violation(msg, &port_at(r->step->view->fabric, qp->port)->bad_qkeys);
+	return step_wait(r->step, STEP_NO_ANSWER, "the peer, QP %#x, has Q_Key %#x, not %#x",
+			 msg->to_qpn, qp->qkey, msg->wqe.qkey);
+}
+
+/* Of a connection on RoCE. */
+static enum outcome check_gids(struct responder *r)
+{
+	struct request_msg *msg = r->msg;
+	struct shm_qp *qp = r->qp;
 	union ibv_gid sgid = gid_load(&msg->from->sgid);
 	union ibv_gid dgid = gid_load(&msg->from->dgid);
 
-	if (unlikely(qp->type != (type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : type)))
-		return step_wait(r->step, STEP_NO_ANSWER, "the peer, QP %#x, is of type %s",
-				 msg->to_qpn, qp_type_name(qp->type));
-	if (msg->to_port && unlikely(msg->to_port != port_at(r->step->view->fabric, qp->port)))
-		return step_wait(r->step, STEP_NO_ANSWER,
-				 "the peer, QP %#x, is not on the port that the address leads to",
-				 msg->to_qpn);
-	if (type == IBV_QPT_UD && likely(qp->qkey == msg->wqe.qkey))
-		return STEP_OK;
-	if (type == IBV_QPT_UD)
-		return step_wait(r->step, STEP_NO_ANSWER,
-				 "the peer, QP %#x, has Q_Key %#x, not %#x", msg->to_qpn, qp->qkey,
-				 msg->wqe.qkey);
-	if (unlikely(qp->dest_qpn != msg->from_qpn))
-		return step_wait(r->step, STEP_NO_ANSWER,
-				 "the peer, QP %#x, is connected to QP %#x", msg->to_qpn,
-				 qp->dest_qpn);
 	if (unlikely(!gid_equal(gid_load(&qp->sgid), dgid)))
 		return step_wait(r->step, STEP_NO_ANSWER, "the peer, QP %#x, has GID %s, not %s",
 				 msg->to_qpn, gid_text(gid_load(&qp->sgid)).text,
@@ -118,6 +136,37 @@ static enum outcome check_connection(struct responder *r)
 		return step_wait(r->step, STEP_NO_ANSWER,
 				 "the peer, QP %#x, expects GID %s, but ours is %s", msg->to_qpn,
 				 gid_text(gid_load(&qp->dgid)).text, gid_text(sgid).text);
+	if (unlikely(qp->framing != msg->framing))
+		return step_wait(r->step, STEP_NO_ANSWER,
+				 "the peer, QP %#x, has a GID of type RoCE v%c, but ours is v%c: "
+				 "see ah_attr.grh.sgid_index",
+				 msg->to_qpn, msg->framing == FRAMING_ROCE_V1 ? '2' : '1',
+				 msg->framing == FRAMING_ROCE_V1 ? '1' : '2');
+	return STEP_OK;
+}
+
+static enum outcome check_connection(struct responder *r)
+{
+	struct request_msg *msg = r->msg;
+	struct shm_qp *qp = r->qp;
+	uint32_t type = msg->from->type;
+	enum outcome outcome;
+
+	if (unlikely(qp->type != (type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : type)))
+		return step_wait(r->step, STEP_NO_ANSWER, "the peer, QP %#x, is of type %s",
+				 msg->to_qpn, qp_type_name(qp->type));
+	outcome = check_port(r);
+	if (unlikely(outcome))
+		return outcome;
+	if (type == IBV_QPT_UD)
+		return check_qkey(r);
+	if (unlikely(qp->dest_qpn != msg->from_qpn))
+		return step_wait(r->step, STEP_NO_ANSWER,
+				 "the peer, QP %#x, is connected to QP %#x", msg->to_qpn,
+				 qp->dest_qpn);
+	outcome = framing_has_lids(msg->framing) ? STEP_OK : check_gids(r);
+	if (unlikely(outcome))
+		return outcome;
 	if (unlikely(responder_psn(r->word) != msg->psn) && type != IBV_QPT_UC && !msg->accepted)
 		return step_wait(r->step, STEP_NO_ANSWER,
 				 "the peer, QP %#x, expects PSN %#x, not %#x", msg->to_qpn,

@@ -51,26 +51,19 @@ enum outcome responder_refuse_for(struct responder *r, enum nak nak, const char 
 
 /* Fills in all of a receive's CQE but its data, as for a QP with no SRQ and a message with no GRH. */
 static always_inline void receive_describe(struct cqe *cqe, const struct opcode_info *op,
-					   uint32_t to_qpn, uint32_t from_qpn, uint32_t pos,
+					   uint32_t to_qpn, uint32_t source, uint32_t pos,
 					   uint32_t length, uint32_t imm, enum cqe_place place)
 {
 	cqe->qpn = to_qpn;
 	cqe->pos = pos;
 	cqe->byte_len = length;
 	cqe->imm = imm;
-	cqe->source = from_qpn;
+	cqe->source = source;
 	cqe->srq = 0;
 	cqe->kind = op->class == OP_SEND ? CQE_RECV : CQE_RECV_WRITE;
 	cqe->place = place;
 	cqe->wc_flags = op->recv_flags;
 	cqe->status = IBV_WC_SUCCESS;
-}
-
-/* Adds what a datagram's CQE has more. */
-static always_inline void receive_describe_datagram(struct cqe *cqe, uint8_t sl)
-{
-	cqe->source |= (uint32_t)sl << 24;
-	cqe->wc_flags |= IBV_WC_GRH;
 }
 
 /* Gives back entry @index of @qp's SRQ, which was taken under @claim and has not completed. */

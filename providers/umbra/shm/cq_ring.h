@@ -40,9 +40,12 @@ enum cqe_kind {
 enum cqe_place {
 	CQE_DELIVERED,
 	CQE_INLINE,
-	CQE_INLINE_IPV4, /* a datagram's, after what varies of its header: see shm/grh.h */
+	CQE_INLINE_DATAGRAM, /* after what varies of its header: see shm/grh.h */
 	CQE_STAGED, /* while the entry is on offer, or in a CQ that delivers late */
 };
+
+/* In a CQE's wc_flags: a datagram has come without a GRH, whose room stays as it is. */
+#define CQE_NO_GRH 0x80
 
 #define CQE_INLINE_MAX 32
 #define CQE_STAGED_MAX 8192u
@@ -60,6 +63,11 @@ struct cqe {
 	uint8_t status;
 	uint8_t data[CQE_INLINE_MAX];
 };
+
+static inline uint32_t cqe_source(uint32_t qpn, uint8_t sl)
+{
+	return (uint32_t)sl << 24 | qpn;
+}
 
 static inline uint64_t cqe_orphan_claim(const struct cqe *marker)
 {

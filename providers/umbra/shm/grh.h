@@ -7,9 +7,16 @@
 
 #define GRH_BYTES ((uint32_t)sizeof(struct ibv_grh))
 
+#define UDP_BYTES 8
+
 struct short_grh {
-	uint8_t tos;
-	uint8_t ttl;
+	union {
+		struct {
+			uint8_t tos;
+			uint8_t ttl;
+		};
+		uint16_t slid; /* on InfiniBand, where it leads the data of each datagram's CQE */
+	};
 	uint16_t check;
 	uint32_t saddr;
 	uint32_t daddr;
@@ -18,7 +25,7 @@ struct short_grh {
 /* The bytes after a datagram's IP header: UDP, BTH, DETH, any immediate, the padded data and the ICRC. */
 static inline uint32_t datagram_payload(bool has_imm, uint32_t length)
 {
-	return 8 + 12 + 8 + (has_imm ? 4 : 0) + align_up(length, 4) + 4;
+	return UDP_BYTES + 12 + 8 + (has_imm ? 4 : 0) + align_up(length, 4) + 4;
 }
 
 /* IPv4's header takes the last 20 of the 40 bytes. */
@@ -28,12 +35,33 @@ static inline void grh_build(uint8_t grh[GRH_BYTES], const struct ip_fields *fie
 	ip_build(fields, grh + GRH_BYTES - ip_header_size(fields->sgid));
 }
 
+/* Without UDP, a GRH announces a BTH. */
+#define GRH_NEXT_HEADER 0x1b
+
+/* The GRH of InfiniBand and RoCEv1, which is laid out as IPv6's header is. */
+static inline struct ibv_grh grh_of(const struct ip_fields *fields)
+{
+	return (struct ibv_grh){
+		.version_tclass_flow = htobe32(6u << 28 | (uint32_t)fields->traffic_class << 20 |
+					       (fields->flow_label & FLOW_LABEL_MASK)),
+		.paylen = htobe16(fields->payload),
+		.next_hdr = GRH_NEXT_HEADER,
+		.hop_limit = fields->hop_limit,
+		.sgid = fields->sgid,
+		.dgid = fields->dgid,
+	};
+}
+
 static inline struct short_grh grh_shorten(const uint8_t grh[GRH_BYTES])
 {
 	struct iphdr ip;
 
 	memcpy(&ip, grh + GRH_BYTES - sizeof(ip), sizeof(ip));
-	return (struct short_grh){ ip.tos, ip.ttl, ip.check, ip.saddr, ip.daddr };
+	return (struct short_grh){ .tos = ip.tos,
+				   .ttl = ip.ttl,
+				   .check = ip.check,
+				   .saddr = ip.saddr,
+				   .daddr = ip.daddr };
 }
 
 /* Undoes that for a header that announces @payload bytes. */

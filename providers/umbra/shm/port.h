@@ -4,7 +4,9 @@
 #define UMBRA_SHM_PORT_H
 
 #include "runtime/hosts.h"
+#include "shm/framing.h"
 #include "shm/gid.h"
+#include "shm/pkey.h"
 
 /* The GUIDs of two neighbouring ports are this far apart: see outage_set_device(). */
 #define GUID_STEP 0x100
@@ -14,6 +16,8 @@
 /* On InfiniBand. The switch that has the subnet manager comes before the ports. */
 #define SM_LID 1
 #define FIRST_PORT_LID 2
+#define FIRST_MULTICAST_LID 0xc000
+#define PERMISSIVE_LID 0xffff
 
 enum destination {
 	DEST_NOWHERE,
@@ -65,6 +69,22 @@ static inline uint16_t port_lid(const struct shm_fabric *fabric, const struct sh
 	if (!adapter_is_infiniband(&fabric->settings.adapter))
 		return 0;
 	return FIRST_PORT_LID + port_index(fabric, port);
+}
+
+static inline bool lid_is_multicast(uint16_t lid)
+{
+	return lid >= FIRST_MULTICAST_LID && lid != PERMISSIVE_LID;
+}
+
+/* Of packets that have entry @index of a port's table as their source GID. */
+static inline enum framing gid_framing(const struct shm_fabric *fabric, uint32_t index)
+{
+	const struct adapter *adapter = &fabric->settings.adapter;
+
+	if (adapter_is_infiniband(adapter))
+		return FRAMING_IB_GLOBAL;
+	return adapter->gid_layout == GIDS_ROCE_V1_AND_V2 && !(index % 2) ? FRAMING_ROCE_V1 :
+									    FRAMING_ROCE_V2;
 }
 
 /* These two return NULL if no port of the fabric has the address. */

@@ -35,7 +35,7 @@ struct shm_qp {
 
 	/* Set by ibv_modify_qp(), before the state that needs them. */
 	struct shm_gid sgid;
-	struct shm_gid dgid;
+	struct shm_gid dgid; /* without a GRH, that of the port with dlid */
 	_Atomic uint32_t dest_qpn;
 	_Atomic uint32_t access;
 	_Atomic uint8_t mtu; /* enum ibv_mtu */
@@ -72,8 +72,14 @@ struct shm_qp {
 	/* For the holder of the SQ lock, while faults are injected. */
 	_Atomic uint64_t fault_delayed_until; /* its first request; or zero */
 	_Atomic uint32_t fault_seen; /* the entries before this have their fault word */
-	_Atomic uint32_t flow_label; /* an attribute, for which their line has no room */
-	uint32_t pad3[4];
+
+	/* Attributes for which their line has no room. */
+	_Atomic uint32_t flow_label;
+	_Atomic uint16_t dlid;
+	_Atomic uint16_t pkey_index;
+	_Atomic uint8_t sl;
+	_Atomic uint8_t framing; /* enum framing */
+	uint8_t pad3[10];
 
 	_Atomic uint64_t connected_in; /* the last serial in which it reached RTR */
 

@@ -202,7 +202,9 @@ struct shm_port {
 	uint16_t pad0[3];
 	_Atomic uint64_t revision; /* grows after each change of the MTU or a GID */
 	uint64_t guid;
-	uint64_t pad1[4];
+	_Atomic uint32_t bad_pkeys; /* these two count what it has dropped; senders write them */
+	_Atomic uint32_t bad_qkeys;
+	uint64_t pad1[3];
 	struct shm_gid gids[UMBRA_GID_TABLE_LEN];
 };
 

@@ -5,6 +5,7 @@
 
 #include <infiniband/verbs.h>
 
+#include "shm/framing.h"
 #include "shm/view.h"
 
 /* Indices run free. They start just short of wrapping, so that every program crosses that point. */
@@ -31,13 +32,17 @@ static inline struct wqe_sge wqe_fetch_sge(const void *entry)
 	return (struct wqe_sge){ sge->addr, sge->length, sge->lkey };
 }
 
+/* An address vector, but for its DGID. */
 struct wqe_path {
-	uint32_t flow_label;
-	uint8_t sgid_index;
+	uint32_t flow_label : 20;
+	uint32_t sl : 4;
+	uint32_t sgid_index : 6;
+	uint32_t framing : 2; /* enum framing */
 	uint8_t hop_limit;
 	uint8_t traffic_class;
-	uint8_t pad;
+	uint16_t dlid;
 };
+static_assert(sizeof(struct wqe_path) == 8 && UMBRA_GID_TABLE_LEN <= 1 << 6, "path");
 
 /* Followed by scatter/gather entries, or by inline data. */
 struct send_wqe {

@@ -243,11 +243,25 @@ int sysfs_write_port_state(const struct port *port)
 	return port->device->host->has_tree ? put_files(port->sysfs.dir.text, files) : 0;
 }
 
+static int write_pkeys(const struct port *port)
+{
+	const struct shm_fabric *fabric = port->device->view->fabric;
+	int err = 0;
+
+	for (uint32_t i = 0; !err && i < pkey_table_len(fabric); i++) {
+		const struct sysfs_text name = format("pkeys/%u", i);
+		const struct sysfs_text pkey = format("0x%04x", pkey_at(fabric, i));
+		const struct sysfs_file files[] = { { name.text, pkey.text }, { 0 } };
+
+		err = put_files(port->sysfs.dir.text, files);
+	}
+	return err;
+}
+
 static int write_port(const struct port *port)
 {
 	static_assert(UMBRA_PORT_WIDTH == 2 && UMBRA_PORT_SPEED == 32, "the port's rate");
 	const bool ib = adapter_is_infiniband(device_adapter(port->device));
-	const struct sysfs_text pkey = format("%#x", port->shm->pkey);
 	const struct sysfs_text lid =
 		format("0x%x", port_lid(port->device->view->fabric, port->shm));
 	const struct sysfs_text sm_lid = format("0x%x", ib ? SM_LID : 0);
@@ -257,7 +271,6 @@ static int write_port(const struct port *port)
 		{ "lid", lid.text },
 		{ "lid_mask_count", "0" },
 		{ "link_layer", ib ? "InfiniBand" : "Ethernet" },
-		{ "pkeys/0", pkey.text },
 		{ "rate", "100 Gb/sec (4X EDR)" },
 		{ "sm_lid", sm_lid.text },
 		{ "sm_sl", "0" },
@@ -265,6 +278,8 @@ static int write_port(const struct port *port)
 	};
 	int err = put_files(port->sysfs.dir.text, files);
 
+	if (!err)
+		err = write_pkeys(port);
 	return err ? err : sysfs_write_port_state(port);
 }
 

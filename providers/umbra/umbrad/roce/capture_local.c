@@ -150,8 +150,8 @@ static void describe_datagram(struct exchange *x)
 	x->request.dest_qpn = wqe->remote_qpn;
 	x->request.qkey = wqe->qkey & OWN_QKEY ? x->msg->from->qkey : wqe->qkey;
 	x->mtu = UMBRA_MTU;
-	/* One that got as far as a receiver has been given its IP header. */
-	x->skip = x->msg->sl ? sizeof(x->msg->header) : 0;
+	/* One that got as far as a receiver has been given its header. */
+	x->skip = x->msg->has_header ? sizeof(x->msg->header) : 0;
 	x->length -= x->skip;
 	x->start = 0;
 	x->end = x->length;

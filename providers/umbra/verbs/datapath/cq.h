@@ -43,6 +43,7 @@ struct umbra_cq {
 
 	struct umbra_context *ctx;
 	unsigned int forks;
+	bool has_lids; /* it is on InfiniBand */
 	struct cq_target target;
 	LIST_ENTRY(umbra_cq) link;
 	struct umbra_events async_events;

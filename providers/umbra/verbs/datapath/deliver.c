@@ -35,7 +35,25 @@ struct scatter {
 	struct mkey_memo *memo;
 };
 
-static always_inline void scatter_start(struct scatter *scatter, const struct posted_recv *receive)
+static void scatter_skip(struct scatter *scatter, uint32_t length)
+{
+	struct mkey_use *use = &scatter->use;
+
+	for (; length && scatter->num_sges; scatter->num_sges--, scatter->sges++) {
+		struct wqe_sge sge = wqe_fetch_sge(scatter->sges);
+		uint32_t len = min_u64(sge.length, length);
+
+		use->key = sge.lkey;
+		use->length = sge.length - len;
+		use->iova = sge.addr + len;
+		length -= len;
+	}
+}
+
+/* Starts at the first byte that @cqe's message has for the buffers, and returns its offset. */
+static always_inline uint32_t scatter_start(struct scatter *scatter,
+					    const struct posted_recv *receive,
+					    const struct cqe *cqe)
 {
 	*scatter = (struct scatter){
 		.sges = (const struct wqe_sge *)(receive->wqe + 1),
@@ -43,6 +61,10 @@ static always_inline void scatter_start(struct scatter *scatter, const struct po
 		.use = { .pd = receive->pd, .access = IBV_ACCESS_LOCAL_WRITE },
 		.memo = receive->memo,
 	};
+	if (!(cqe->wc_flags & CQE_NO_GRH))
+		return 0;
+	scatter_skip(scatter, GRH_BYTES);
+	return GRH_BYTES;
 }
 
 /* Finds the next run of up to @limit bytes. Returns its length, or zero if there is no valid one. */
@@ -54,9 +76,10 @@ static always_inline uint32_t scatter_next(struct scatter *scatter, struct fabri
 
 	for (; !use->length && scatter->num_sges; scatter->num_sges--, scatter->sges++) {
 		use->key = scatter->sges->lkey;
-		use->length = min_u64(scatter->sges->length, limit);
+		use->length = scatter->sges->length;
 		use->iova = scatter->sges->addr;
 	}
+	use->length = min_u64(use->length, limit);
 	if (unlikely(!mkey_memo_room(view, scatter->memo, use->key, use->iova)) &&
 	    !mkey_memorize(view, scatter->memo, use, view->id, purpose))
 		return 0;
@@ -83,8 +106,8 @@ static always_inline bool deliver(struct umbra_cq *cq, const struct posted_recv 
 		cqe_unpack(cqe, cqe->place, cqe->byte_len, unpacked);
 		data = unpacked;
 	}
-	scatter_start(&scatter, receive);
-	for (uint32_t len, done = 0; done < cqe->byte_len; done += len) {
+	for (uint32_t len, done = scatter_start(&scatter, receive, cqe); done < cqe->byte_len;
+	     done += len) {
 		len = scatter_next(&scatter, cq->ctx->view, cqe->byte_len - done, MEMO_DELIVERY,
 				   &to);
 		if (!len || ((may_be_unmapped || !scatter.memo->direct) &&
@@ -109,8 +132,8 @@ static bool deliver_offered(struct umbra_cq *cq, struct direct_copy *copy, const
 
 	if (cqe->byte_len > CQE_STAGED_MAX || !umbra_cq_find_receive(cq, cqe, &receive))
 		return false;
-	scatter_start(&scatter, &receive);
-	for (uint32_t len, done = 0; done < cqe->byte_len; done += len) {
+	for (uint32_t len, done = scatter_start(&scatter, &receive, cqe); done < cqe->byte_len;
+	     done += len) {
 		len = scatter_next(&scatter, cq->ctx->view, cqe->byte_len - done, MEMO_ACCESS, &to);
 		if (!len || !scatter.memo->direct || !direct_move(copy, to, data + done, len))
 			return false;

@@ -110,7 +110,7 @@ static always_inline bool complete_plain_recv(struct umbra_cq *cq, const volatil
 {
 	enum cqe_place place = cqe->place;
 
-	if (unlikely(cqe->status || place >= CQE_STAGED))
+	if (unlikely(cqe->status | cq->has_lids || place >= CQE_STAGED))
 		return false;
 	describe_recv(cqe, wc);
 	if (unlikely(cqe->srq ? !retire_from_srq(cq, cqe, place, wc) :
@@ -137,6 +137,20 @@ static __attribute__((cold, noinline)) void explain_receive(struct fabric_view *
 	umbra_explain_completion("receive", entry, wc, why);
 }
 
+/* What InfiniBand adds. A connection's packets come from one LID, so its CQEs need not say which. */
+static void describe_path(struct fabric_view *view, const struct cqe *cqe, struct ibv_wc *wc)
+{
+	struct shm_qp *qp = view_object(view, SHM_QP, cqe->qpn);
+
+	if (qp) {
+		wc->slid = qp->dlid;
+		wc->pkey_index = qp->pkey_index;
+	}
+	if (cqe->wc_flags & (IBV_WC_GRH | CQE_NO_GRH))
+		memcpy(&wc->slid, cqe->data, sizeof(wc->slid));
+	wc->wc_flags &= ~CQE_NO_GRH;
+}
+
 static bool complete_recv(struct umbra_cq *cq, const struct cqe *cqe, struct ibv_wc *wc)
 {
 	enum ibv_wc_status status = cqe->status;
@@ -158,6 +172,8 @@ static bool complete_recv(struct umbra_cq *cq, const struct cqe *cqe, struct ibv
 	}
 
 	describe_recv(cqe, wc);
+	if (cq->has_lids)
+		describe_path(cq->ctx->view, cqe, wc);
 	wc->wr_id = entry.wr_id;
 	wc->status = status;
 	if (unlikely(status))

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* What Linux does with an address vector before any RoCE adapter sees it. */
+/* What Linux does with an address vector before an adapter sees it, and what the device keeps. */
 #include <errno.h>
 
+#include "shm/ip.h"
 #include "shm/port.h"
 #include "verbs/objects/objects.h"
 
@@ -9,6 +10,9 @@
 #define PATIENCE_NS NSEC_PER_SEC
 #define FIRST_PAUSE_NS 100000
 #define LONGEST_PAUSE_NS 20000000
+
+#define SL_MASK 0xf
+#define PATH_BITS_MASK 0x7f
 
 /* The waiting is done here, since the context's other calls would queue behind a late reply. */
 static int resolve_remote(struct umbra_context *ctx, const char *verb, union ibv_gid sgid,
@@ -39,7 +43,7 @@ int umbra_resolve_address(struct umbra_context *ctx, const char *verb, struct ib
 	struct shm_port *port = umbra_port(ctx, attr->port_num);
 	union ibv_gid sgid = port_gid(port, attr->grh.sgid_index), dgid = attr->grh.dgid;
 
-	if (gid_is_multicast(dgid))
+	if (port_lid(ctx->view->fabric, port) || gid_is_multicast(dgid))
 		return 0;
 	if (gid_is_ipv4(sgid) != gid_is_ipv4(dgid))
 		return umbra_refuse(EINVAL,
@@ -51,4 +55,42 @@ int umbra_resolve_address(struct umbra_context *ctx, const char *verb, struct ib
 		return resolve_remote(ctx, verb, sgid, &attr->grh);
 	attr->grh.hop_limit = gid_is_ipv4(dgid) ? port->ipv4_hop_limit : port->ipv6_hop_limit;
 	return 0;
+}
+
+void umbra_fit_address(struct umbra_context *ctx, struct ibv_ah_attr *attr)
+{
+	const struct ibv_ah_attr given = *attr;
+
+	*attr = (struct ibv_ah_attr){
+		.static_rate = given.static_rate,
+		.is_global = !!given.is_global,
+		.port_num = given.port_num,
+	};
+	if (given.is_global)
+		attr->grh = given.grh;
+	attr->grh.flow_label &= FLOW_LABEL_MASK;
+	if (!adapter_is_infiniband(&ctx->view->fabric->settings.adapter))
+		return;
+	attr->dlid = given.dlid;
+	attr->sl = given.sl & SL_MASK;
+	attr->src_path_bits = given.src_path_bits & PATH_BITS_MASK;
+}
+
+struct wqe_path umbra_path_of(struct umbra_context *ctx, const struct ibv_ah_attr *attr,
+			      union ibv_gid *dgid)
+{
+	struct shm_fabric *fabric = ctx->view->fabric;
+	struct shm_port *to = attr->is_global ? NULL : port_with_lid(fabric, attr->dlid);
+
+	*dgid = to ? port_gid(to, 0) : attr->grh.dgid;
+	return (struct wqe_path){
+		.flow_label = attr->grh.flow_label,
+		.sl = attr->sl,
+		.sgid_index = attr->grh.sgid_index,
+		.framing = attr->is_global ? gid_framing(fabric, attr->grh.sgid_index) :
+					     FRAMING_IB_LOCAL,
+		.hop_limit = attr->grh.hop_limit,
+		.traffic_class = attr->grh.traffic_class,
+		.dlid = attr->dlid,
+	};
 }

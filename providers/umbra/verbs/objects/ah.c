@@ -11,11 +11,14 @@
 int umbra_check_address(struct umbra_context *ctx, const char *verb, const struct ibv_ah_attr *attr)
 {
 	struct shm_port *port = umbra_port(ctx, attr->port_num);
+	bool is_infiniband = adapter_is_infiniband(&ctx->view->fabric->settings.adapter);
 	uint32_t index = attr->grh.sgid_index;
 
 	if (!port)
 		return umbra_refuse(EINVAL, "%s: ah_attr.port_num is %u, and the only port is %u",
 				    verb, attr->port_num, UMBRA_PORT);
+	if (!attr->is_global && is_infiniband)
+		return 0;
 	if (!attr->is_global)
 		return umbra_refuse(EINVAL,
 				    "%s: ah_attr.is_global is 0, but RoCE needs a GID: set it and "
@@ -26,7 +29,7 @@ int umbra_check_address(struct umbra_context *ctx, const char *verb, const struc
 			index >= UMBRA_GID_TABLE_LEN ? EINVAL : ENODATA,
 			"%s: ah_attr.grh.sgid_index is %u, and the port has no such GID", verb,
 			index);
-	if (gid_is_zero(attr->grh.dgid))
+	if (gid_is_zero(attr->grh.dgid) && !is_infiniband)
 		return umbra_refuse(EINVAL, "%s: ah_attr.grh.dgid is zero", verb);
 	return 0;
 }
@@ -70,13 +73,8 @@ struct ibv_ah *umbra_create_ah(struct ibv_pd *ibpd, struct ibv_ah_attr *given)
 	ah->forks = umbra_forks;
 	ah->id = ++ctx->client.last_ah;
 	ah->ibv.handle = ah->id;
-	ah->dgid = attr.grh.dgid;
-	ah->path = (struct wqe_path){
-		.flow_label = attr.grh.flow_label,
-		.sgid_index = attr.grh.sgid_index,
-		.hop_limit = attr.grh.hop_limit,
-		.traffic_class = attr.grh.traffic_class,
-	};
+	umbra_fit_address(ctx, &attr);
+	ah->path = umbra_path_of(ctx, &attr, &ah->dgid);
 	umbra_pd_get(to_umbra_pd(ibpd));
 	return &ah->ibv;
 }

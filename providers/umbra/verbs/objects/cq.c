@@ -47,6 +47,7 @@ static struct umbra_cq *create_cq(struct ibv_context *context, int cqe,
 	if (!cq)
 		return NULL;
 
+	cq->has_lids = adapter_is_infiniband(&ctx->view->fabric->settings.adapter);
 	cmd.cookie = (uintptr_t)&cq->ibv;
 	err = umbra_create_object(ctx, "ibv_create_cq", CMD_CREATE_CQ, &cmd, sizeof(cmd), &id);
 	if (err)

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * Attaching QPs to multicast groups. A RoCE group has only a GID, and the daemon keeps those. Yet
- * Linux knows an attachment by its LID too, and detaches none by another.
+ * Attaching QPs to multicast groups. An adapter knows a group by its GID, and the daemon keeps those.
+ * Yet Linux knows an attachment by its LID too, and detaches none by another.
  */
 #include <errno.h>
 
@@ -34,9 +34,14 @@ static int tell_daemon(struct umbra_qp *qp, const char *verb, union ibv_gid gid,
 
 static int attach(struct umbra_qp *qp, const char *verb, union ibv_gid gid, uint16_t lid)
 {
-	struct umbra_attachment *mcgs = reallocarray(qp->mcgs, qp->num_mcgs + 1, sizeof(*mcgs));
+	struct umbra_attachment *mcgs;
 	int err;
 
+	if (adapter_is_infiniband(&qp->ctx->view->fabric->settings.adapter) &&
+	    !lid_is_multicast(lid))
+		return umbra_refuse(EINVAL, "%s: LID %#x is not a multicast LID: %#x to %#x", verb,
+				    lid, FIRST_MULTICAST_LID, PERMISSIVE_LID - 1);
+	mcgs = reallocarray(qp->mcgs, qp->num_mcgs + 1, sizeof(*mcgs));
 	if (!mcgs)
 		return umbra_refuse(ENOMEM, "%s: out of memory", verb);
 	qp->mcgs = mcgs;

@@ -26,15 +26,22 @@ int umbra_check_pd(const char *verb, struct ibv_context *context, struct ibv_pd 
 int umbra_check_cq(const char *verb, struct ibv_context *context, struct ibv_cq *cq,
 		   const char *name);
 
-/* Refuses an address vector without a port, a GID of that port, or a destination. */
+/* Refuses an address vector without a port, or without the GIDs that it needs. */
 int umbra_check_address(struct umbra_context *ctx, const char *verb,
 			const struct ibv_ah_attr *attr);
 
 /*
- * For one that has passed that check: refuses a unicast destination that cannot be reached, which
- * can take a second, and replaces the hop limit with that of the route.
+ * For one that has passed that check: on RoCE, refuses a unicast destination that cannot be reached,
+ * which can take a second, and replaces the hop limit with that of the route.
  */
 int umbra_resolve_address(struct umbra_context *ctx, const char *verb, struct ibv_ah_attr *attr);
+
+/* Leaves of a checked address vector what an adapter keeps on the port's link layer. */
+void umbra_fit_address(struct umbra_context *ctx, struct ibv_ah_attr *attr);
+
+/* Such a vector in the device's format. Without a GRH, @dgid gets that of the port with the DLID. */
+struct wqe_path umbra_path_of(struct umbra_context *ctx, const struct ibv_ah_attr *attr,
+			      union ibv_gid *dgid);
 
 /* A pool as @cmd describes it. With @shared it is the application's, and has events. */
 struct umbra_srq *umbra_srq_new(const char *verb, struct umbra_pd *pd, struct cmd_create_srq *cmd,

@@ -3,7 +3,6 @@
 #include <errno.h>
 
 #include "base/privilege.h"
-#include "shm/ip.h"
 #include "shm/names.h"
 #include "verbs/context/mkeys.h"
 #include "verbs/objects/objects.h"
@@ -157,6 +156,8 @@ static int check_paths(struct umbra_qp *qp, struct ibv_qp_attr *attr, int mask)
 	if (umbra_check_address(qp->ctx, "ibv_modify_qp, in the alternate path",
 				&attr->alt_ah_attr))
 		return errno;
+	if (adapter_is_infiniband(&qp->ctx->view->fabric->settings.adapter))
+		return 0;
 	return umbra_refuse(EINVAL, "ibv_modify_qp: Linux has no alternate paths on RoCE");
 }
 
@@ -164,8 +165,10 @@ static int check_paths(struct umbra_qp *qp, struct ibv_qp_attr *attr, int mask)
 static int check_values(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int mask,
 			enum ibv_qp_state from)
 {
+	const uint32_t last_pkey = pkey_table_len(qp->ctx->view->fabric) - 1;
 	const struct range ranges[] = {
-		{ IBV_QP_PKEY_INDEX, "pkey_index", attr->pkey_index, 0, 0 },
+		{ IBV_QP_PKEY_INDEX, "pkey_index", attr->pkey_index, 0, last_pkey },
+		{ IBV_QP_ALT_PATH, "alt_pkey_index", attr->alt_pkey_index, 0, last_pkey },
 		{ IBV_QP_PATH_MTU, "path_mtu", attr->path_mtu, IBV_MTU_256, IBV_MTU_4096 },
 		{ IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", attr->max_rd_atomic, 0,
 		  UMBRA_MAX_RD_ATOMIC },
@@ -215,14 +218,9 @@ static void fit_values(struct umbra_qp *qp, struct ibv_qp_attr *attr, int mask)
 		attr->max_dest_rd_atomic = round_depth(attr->max_dest_rd_atomic);
 	if (mask & IBV_QP_PATH_MIG_STATE)
 		attr->path_mig_state = min_u64((uint8_t)attr->path_mig_state, IBV_MIG_ARMED);
-
-	attr->ah_attr = (struct ibv_ah_attr){
-		.grh = attr->ah_attr.grh,
-		.static_rate = attr->ah_attr.static_rate,
-		.is_global = 1,
-		.port_num = attr->ah_attr.port_num,
-	};
-	attr->ah_attr.grh.flow_label &= FLOW_LABEL_MASK;
+	truncate_field(qp, mask & IBV_QP_ALT_PATH, "alt_timeout", &attr->alt_timeout, TIMER_MASK);
+	umbra_fit_address(qp->ctx, &attr->ah_attr);
+	umbra_fit_address(qp->ctx, &attr->alt_ah_attr);
 }
 
 int umbra_qp_check_known_attrs(int mask)

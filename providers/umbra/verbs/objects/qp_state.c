@@ -27,6 +27,10 @@ static const struct {
 	FIELD(IBV_QP_QKEY, qkey),
 	FIELD(IBV_QP_PORT, port_num),
 	FIELD(IBV_QP_AV, ah_attr),
+	FIELD(IBV_QP_ALT_PATH, alt_ah_attr),
+	FIELD(IBV_QP_ALT_PATH, alt_pkey_index),
+	FIELD(IBV_QP_ALT_PATH, alt_port_num),
+	FIELD(IBV_QP_ALT_PATH, alt_timeout),
 	FIELD(IBV_QP_PATH_MTU, path_mtu),
 	FIELD(IBV_QP_TIMEOUT, timeout),
 	FIELD(IBV_QP_RETRY_CNT, retry_cnt),
@@ -49,6 +53,7 @@ static void share_attrs(struct umbra_qp *qp)
 	struct shm_qp *shm = qp->shm;
 
 	shm->access = attr->qp_access_flags;
+	shm->pkey_index = attr->pkey_index;
 	shm->qkey = attr->qkey;
 	shm->dest_qpn = attr->dest_qp_num;
 	shm->mtu = attr->path_mtu;
@@ -75,7 +80,31 @@ static void refresh_attrs(struct umbra_qp *qp)
 	attr->timeout = shm->timeout;
 	attr->min_rnr_timer = shm->min_rnr_timer;
 	attr->max_dest_rd_atomic = shm->max_dest_rd_atomic;
-	attr->ah_attr.grh.dgid = gid_load(&shm->dgid);
+	attr->pkey_index = shm->pkey_index;
+	attr->ah_attr.dlid = shm->dlid;
+	attr->ah_attr.sl = shm->sl;
+	if (shm->framing != FRAMING_IB_LOCAL)
+		attr->ah_attr.grh.dgid = gid_load(&shm->dgid);
+}
+
+static void share_address(struct umbra_qp *qp, const struct ibv_ah_attr *attr)
+{
+	struct shm_qp *shm = qp->shm;
+	union ibv_gid dgid;
+	struct wqe_path path = umbra_path_of(qp->ctx, attr, &dgid);
+
+	gid_store(&shm->sgid, port_gid(port_of(qp), path.sgid_index));
+	gid_store(&shm->dgid, dgid);
+	shm->traffic_class = path.traffic_class;
+	shm->flow_label = path.flow_label;
+	shm->hop_limit = path.hop_limit;
+	shm->dlid = path.dlid;
+	shm->sl = path.sl;
+	shm->framing = path.framing;
+	shm->remote = !framing_has_lids(path.framing) &&
+		      port_resolve(qp->ctx->view->fabric, port_of(qp), dgid, NULL) != DEST_LOCAL;
+	if (shm->remote && qp->rq.cq)
+		umbra_channel_bypass_mailbox(&qp->rq.cq->comp_events);
 }
 
 static void set_attrs(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int mask, uint64_t state)
@@ -93,17 +122,8 @@ static void set_attrs(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int m
 		qp->pd->serves_udp = true;
 	if (mask & IBV_QP_PORT)
 		shm->port = umbra_port(qp->ctx, attr->port_num) - qp->ctx->view->fabric->ports;
-	if (mask & IBV_QP_AV) {
-		gid_store(&shm->sgid, port_gid(port_of(qp), attr->ah_attr.grh.sgid_index));
-		gid_store(&shm->dgid, attr->ah_attr.grh.dgid);
-		shm->traffic_class = attr->ah_attr.grh.traffic_class;
-		shm->flow_label = attr->ah_attr.grh.flow_label;
-		shm->hop_limit = attr->ah_attr.grh.hop_limit;
-		shm->remote = port_resolve(qp->ctx->view->fabric, port_of(qp),
-					   attr->ah_attr.grh.dgid, NULL) != DEST_LOCAL;
-		if (shm->remote && qp->rq.cq)
-			umbra_channel_bypass_mailbox(&qp->rq.cq->comp_events);
-	}
+	if (mask & IBV_QP_AV)
+		share_address(qp, &attr->ah_attr);
 	/* The kernel drops a PSN's high bits too. */
 	if (mask & IBV_QP_RQ_PSN)
 		shm->responder = responder_word(qp_epoch(state), attr->rq_psn, WQ_FIRST_POS);

@@ -10,6 +10,7 @@
 
 #define PHYS_STATE_DISABLED 3
 #define PHYS_STATE_LINK_UP 5
+#define SUBNET_TIMEOUT 18 /* OpenSM's default */
 
 #define ODP_DATAGRAM (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV)
 #define ODP_FLUSH (1u << 6) /* older headers lack these two */
@@ -49,7 +50,7 @@ static struct ibv_device_attr device_attr(struct umbra_context *ctx)
 		.max_srq = UMBRA_MAX_SRQ,
 		.max_srq_wr = UMBRA_MAX_WR,
 		.max_srq_sge = UMBRA_MAX_SGE,
-		.max_pkeys = 1,
+		.max_pkeys = pkey_table_len(ctx->view->fabric),
 		.local_ca_ack_delay = UMBRA_ACK_DELAY,
 		.phys_port_cnt = ctx->view->device->num_ports,
 	};
@@ -88,6 +89,24 @@ int umbra_query_device_ex(struct ibv_context *context,
 	return 0;
 }
 
+/* What is different on InfiniBand. */
+static void describe_subnet(struct shm_fabric *fabric, struct shm_port *port,
+			    struct ibv_port_attr *attr)
+{
+	if (!adapter_is_infiniband(&fabric->settings.adapter))
+		return;
+	attr->link_layer = IBV_LINK_LAYER_INFINIBAND;
+	attr->flags = 0;
+	attr->port_cap_flags &= ~IBV_PORT_IP_BASED_GIDS;
+	attr->lid = port_lid(fabric, port);
+	attr->sm_lid = SM_LID;
+	attr->subnet_timeout = SUBNET_TIMEOUT;
+	attr->pkey_tbl_len = pkey_table_len(fabric);
+	/* PortInfo has 16 bits for each, which stick at their highest value. */
+	attr->bad_pkey_cntr = min_u64(port->bad_pkeys, UINT16_MAX);
+	attr->qkey_viol_cntr = min_u64(port->bad_qkeys, UINT16_MAX);
+}
+
 int umbra_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr)
 {
 	struct shm_port *port = umbra_port(to_umbra_context(context), port_num);
@@ -111,6 +130,7 @@ int umbra_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_p
 		.phys_state = down ? PHYS_STATE_DISABLED : PHYS_STATE_LINK_UP,
 		.link_layer = IBV_LINK_LAYER_ETHERNET, .flags = IBV_QPF_GRH_REQUIRED,
 	};
+	describe_subnet(to_umbra_context(context)->view->fabric, port, attr);
 	return 0;
 }
 
