@@ -22,6 +22,10 @@ enum cm_op {
 	CM_OP_REVISIONS, /* the reply carries the file of struct cm_revisions */
 };
 
+struct cm_open {
+	uint32_t host;
+};
+
 /* librdmacm's numbers. Its header cannot be included beside the kernel's. */
 enum cm_event_type {
 	CM_EVENT_ADDR_RESOLVED,

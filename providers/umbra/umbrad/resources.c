@@ -297,16 +297,16 @@ static void put_address(struct nlmsg *entry, uint16_t type, const union cm_addr 
 				sizeof(storage));
 }
 
-/* An id is the device's once it is bound to it, or listens on all devices. */
+/* An id is the device's once it is bound to it, or listens on all devices of its host. */
 static void visit_cm_id(struct resource_listing *list, const struct cm_id *id)
 {
 	pid_t pid = id->channel ? id->channel->pid : id->conn ? id->conn->pid : 0;
 	struct nlmsg *entry;
 
-	if (id_is_abandoned(id) ||
-	    (id->ifindex ? id->ib_port->device != list->device : id->state != ID_LISTEN))
+	if (id_is_abandoned(id) || !list->device || id->host != list->device->host->index ||
+	    (id->ifindex ? id->path.sport->device != list->device : id->state != ID_LISTEN))
 		return;
-	entry = meet(list, RESOURCE_CM_ID, id->handle, id->ifindex ? id->ib_port->num : 0, pid);
+	entry = meet(list, RESOURCE_CM_ID, id->handle, id->ifindex ? id->path.sport->num : 0, pid);
 	if (!entry)
 		return;
 	if (id->conn && id->conn->ours.qpn) {

@@ -72,7 +72,8 @@ static void expire(struct loop_timer *timer)
 static void send_datagram(const struct cm_path *path, const struct cm_msg *msg)
 {
 	struct datagram *datagram = &sent[num_sent++ % ARRAY_SIZE(sent)];
-	struct cm_path back = { path->transport, .sgid = path->dgid, .dgid = path->sgid };
+	struct cm_path back = { path->transport, path->sport, .sgid = path->dgid,
+				.dgid = path->sgid };
 	struct cm_msg copy;
 
 	datagram->way_back = back;
@@ -89,7 +90,7 @@ static const struct cm_transport network = {
 };
 
 /* Without a list of interfaces, the daemon takes 127/8 for its own. */
-static const struct cm_path outward = {
+static struct cm_path outward = {
 	.transport = &network,
 	.sgid.s6_addr = { [10] = 0xff, 0xff, 127, 0, 0, 1 },
 	.dgid.s6_addr = { [10] = 0xff, 0xff, 127, 0, 0, 2 },
@@ -135,8 +136,8 @@ static int run(int (*command)(struct command *cmd), struct cm_id *id, const stru
 static struct cm_id *new_id(struct fuzz_input *input)
 {
 	bool datagram = fuzz_one_in(input, 4);
-	struct cm_id *id =
-		datagram ? id_create(RDMA_PS_UDP, IBV_QPT_UD) : id_create(RDMA_PS_TCP, IBV_QPT_RC);
+	struct cm_id *id = datagram ? id_create(0, RDMA_PS_UDP, IBV_QPT_UD) :
+				      id_create(0, RDMA_PS_TCP, IBV_QPT_RC);
 
 	fuzz_check(id);
 	id->uid = 1;
@@ -250,9 +251,10 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 
 	fabric.settings = settings_default();
 	fuzz_check(!hosts_init(&view, NULL, 1));
+	outward.sport = port_of_index(0);
 	fuzz_check(!cm_init());
 	fuzz_check(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends));
-	fuzz_check(!channel_open(ends[0], ends[1], 1));
+	fuzz_check(!channel_open(ends[0], ends[1], 1, 0));
 	program_fd = ends[0];
 	channel = channel_find(program_fd);
 	return 0;

@@ -37,7 +37,8 @@ static void open_channel(unsigned int channel)
 	int ends[2];
 
 	fuzz_check(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends));
-	fuzz_check(!rig_call(control, CM_OP_OPEN, NULL, 0, ends, 2, &message));
+	fuzz_check(!rig_call(control, CM_OP_OPEN, &(struct cm_open){ 0 }, sizeof(struct cm_open),
+			     ends, 2, &message));
 	fuzz_check(!message.header.status);
 	close(ends[1]);
 	channels[channel] = ends[0];

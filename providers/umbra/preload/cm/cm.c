@@ -20,6 +20,7 @@
 #include "preload/cm/ids.h"
 #include "proto/ctrl.h"
 #include "proto/linger.h"
+#include "runtime/hosts.h"
 #include "runtime/log.h"
 
 /*
@@ -137,8 +138,9 @@ static int call_daemon(struct umbra_call *call)
 
 static int open_channel(int flags, int *fd)
 {
+	const struct cm_open in = { host_of_process() };
 	int ends[2], err;
-	struct umbra_call call = { .op = CM_OP_OPEN, .in_fds = ends, .num_in_fds = 2 };
+	struct umbra_call call = { .op = CM_OP_OPEN, CALL_IN(in), .in_fds = ends, .num_in_fds = 2 };
 
 	if (syscall(SYS_socketpair, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
 		return errno;

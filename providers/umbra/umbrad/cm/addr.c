@@ -116,7 +116,16 @@ bool ip_is_multicast(const struct in6_addr *ip)
 	return IN6_IS_ADDR_MULTICAST(ip);
 }
 
+bool ip_is_loopback(const struct in6_addr *ip)
+{
+	if (IN6_IS_ADDR_V4MAPPED(ip))
+		return ip->s6_addr[12] == IN_LOOPBACKNET;
+	return IN6_IS_ADDR_LOOPBACK(ip);
+}
+
 struct in6_addr ip_loopback(const struct in6_addr *ip)
 {
-	return IN6_IS_ADDR_V4MAPPED(ip) ? netdev_first_gid() : in6addr_loopback;
+	const struct in_addr ipv4 = { htonl(INADDR_LOOPBACK) };
+
+	return IN6_IS_ADDR_V4MAPPED(ip) ? netdev_map_ipv4(&ipv4) : in6addr_loopback;
 }

@@ -55,6 +55,9 @@ struct addr_text addr_text(const union cm_addr *addr);
 
 bool ip_is_multicast(const struct in6_addr *ip);
 
+/* ::1, or any of 127/8. */
+bool ip_is_loopback(const struct in6_addr *ip);
+
 /* The loopback address of @ip's family. */
 struct in6_addr ip_loopback(const struct in6_addr *ip);
 

@@ -32,7 +32,7 @@ struct cm_channel *channel_find(int program_fd)
 	return RB_FIND(channel_tree, &channels, &key);
 }
 
-int channel_open(int program_fd, int fd, pid_t pid)
+int channel_open(int program_fd, int fd, pid_t pid, unsigned int host)
 {
 	struct epoll_event watch = { 0 };
 	struct cm_channel *channel;
@@ -52,6 +52,7 @@ int channel_open(int program_fd, int fd, pid_t pid)
 	channel->inode = sys_socket_inode(program_fd);
 	channel->fd = fd;
 	channel->pid = pid;
+	channel->host = host;
 	TAILQ_INIT(&channel->events);
 	TAILQ_INIT(&channel->ids);
 	RB_INSERT(channel_tree, &channels, channel);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "runtime/hosts.h"
 #include "umbrad/cm/cm.h"
 
 int command_refuse(struct command *cmd, int err, const char *fmt, ...)
@@ -44,7 +45,7 @@ static int create_id(struct command *cmd)
 	else if (in->ps != RDMA_PS_IB)
 		return command_refuse(cmd, EINVAL, "there is no port space %#x", in->ps);
 
-	cmd->id = id_create(in->ps, qp_type);
+	cmd->id = id_create(cmd->channel->host, in->ps, qp_type);
 	if (!cmd->id)
 		return command_refuse(cmd, ENOMEM, "no room for an id; a fabric holds %u",
 				      CM_MAX_HANDLES);
@@ -263,8 +264,12 @@ static int handle_command(struct request *req)
 
 static int handle_open(struct request *req)
 {
-	int err = channel_open(req->in_fds[0], req->in_fds[1], req->conn->pid);
+	const struct cm_open *in = req->in;
+	int err;
 
+	if (!host_find(in->host))
+		return request_refuse(req, ENODEV, HOST_VARIABLE " names no host of this fabric");
+	err = channel_open(req->in_fds[0], req->in_fds[1], req->conn->pid, in->host);
 	if (err)
 		return request_refuse(req, err, "the daemon cannot take an event channel");
 	req->in_fds[1] = -1;
@@ -278,7 +283,7 @@ static int handle_revisions(struct request *req)
 }
 
 static const struct conn_op ops[] = {
-	[CM_OP_OPEN] = { .handle = handle_open },
+	[CM_OP_OPEN] = { .handle = handle_open, .in_len = sizeof(struct cm_open) },
 	[CM_OP_COMMAND] = { .handle = handle_command,
 			    .in_len = sizeof(struct cm_request),
 			    .out_len = sizeof(struct cm_reply),

@@ -6,6 +6,9 @@
 #include "runtime/log.h"
 #include "umbrad/cm/id.h"
 
+/* In a path record, the two bits above a value say how to compare with it. */
+#define PATH_VALUE_MASK 0x3f
+
 struct command {
 	const struct cm_request *in;
 	union cm_response *out; /* zeroed */

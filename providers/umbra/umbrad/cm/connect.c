@@ -2,8 +2,8 @@
 /* Joins ids to connections: commands become messages, and messages become events. */
 
 #include "umbrad/cm/command.h"
+#include "umbrad/cm/locate.h"
 #include "umbrad/inject/faults.h"
-#include "umbrad/port/netdev.h"
 
 #define MAX_RETRY_COUNT 7
 #define QPN_MASK 0xffffff
@@ -131,7 +131,7 @@ static int answer(struct command *cmd)
 	struct cm_msg msg = {
 		.kind = is_datagram(id) ? CM_SIDR_REP : CM_REP,
 		.service_id = addr_service_id(&id->src, id->port_space),
-		.qkey = CM_QKEY,
+		.qkey = id_qkey(id),
 		.qp_type = id->qp_type,
 	};
 	int err;
@@ -261,7 +261,8 @@ static void spawn(struct cm_id *listener, struct cm_conn *conn, const struct cm_
 		  const struct netdev_address *local)
 {
 	uint32_t *backlog = &listener->backlog[conn->path.transport->remote];
-	struct cm_id *id = *backlog ? id_create(listener->port_space, msg->qp_type) : NULL;
+	struct cm_id *id =
+		*backlog ? id_create(listener->host, listener->port_space, msg->qp_type) : NULL;
 	struct cm_event *event;
 
 	if (!*backlog && msg->kind == CM_SIDR_REQ)
@@ -284,7 +285,6 @@ static void spawn(struct cm_id *listener, struct cm_conn *conn, const struct cm_
 	set_scope(&id->src, local->ifindex);
 	set_scope(&id->dst, local->ifindex);
 	id->ifindex = local->ifindex;
-	id->ib_port = local->port;
 	id->path = conn->path;
 	id->conn = conn;
 	id->state = ID_CONNECT;
@@ -306,18 +306,19 @@ static void requested(struct cm_conn *conn, const struct cm_msg *msg)
 {
 	union cm_addr ours, theirs;
 	bool by_ip = read_header(msg, &ours, &theirs) && may_name(&conn->path, &ours, &theirs);
+	unsigned int host = port_host(conn->path.sport);
 	struct cm_id *listener =
-		port_find_listener(msg->service_id, by_ip ? &ours : NULL, &conn->path.sgid);
+		port_find_listener(host, msg->service_id, by_ip ? &ours : NULL, &conn->path.sgid);
 	struct in6_addr ip = listener && header_len(listener) ? addr_ip(&ours) : conn->path.sgid;
 	struct netdev_address local;
 
 	if (listener && cm_conn_is_cut(conn, listener->channel->pid))
 		return;
-	if (!listener && !port_has_listener(msg->service_id))
-		cm_conn_park(conn, msg, port_wait_deadline(msg->service_id));
+	if (!listener && !port_has_listener(host, msg->service_id))
+		cm_conn_park(conn, msg, port_wait_deadline(host, msg->service_id));
 	else if (!listener || (listener->qp_type && listener->qp_type != msg->qp_type))
 		cm_conn_reject(conn, &(struct cm_msg){ .status = CM_REJ_CONSUMER });
-	else if (!netdev_find(&ip, &local))
+	else if (!locate_own(host, &ip, &local))
 		cm_conn_reject(conn, &(struct cm_msg){ .status = CM_REJ_INVALID_SERVICE_ID });
 	else
 		spawn(listener, conn, msg, &local);

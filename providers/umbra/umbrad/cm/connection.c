@@ -7,6 +7,7 @@
 
 #include "base/profile.h"
 #include "base/util.h"
+#include "umbrad/cm/locate.h"
 
 #define TIME_UNIT_NS UINT64_C(4096)
 #define TIMEWAIT 17 /* half a second */
@@ -41,14 +42,19 @@ static int compare_peers(const struct cm_conn *a, const struct cm_conn *b)
 	return order ? order : memcmp(&a->path.dgid, &b->path.dgid, sizeof(a->path.dgid));
 }
 
-/* Linux knows another host by the GUID that it claims, with which it could end a third one's. */
+/*
+ * Each host keeps its own list of its peers' QPs. Linux knows a device on the wire by the GUID that
+ * it claims, with which it could end a third one's connections.
+ */
 static int compare_qps(const struct cm_conn *a, const struct cm_conn *b)
 {
 	int order = umbra_compare(a->theirs.qpn, b->theirs.qpn);
 
 	if (!order)
-		order = umbra_compare(a->path.transport->remote, b->path.transport->remote);
-	if (order || !a->path.transport->remote)
+		order = umbra_compare(port_host(a->path.sport), port_host(b->path.sport));
+	if (!order)
+		order = umbra_compare((uintptr_t)a->path.dport, (uintptr_t)b->path.dport);
+	if (order || a->path.dport)
 		return order;
 	return memcmp(&a->path.dgid, &b->path.dgid, sizeof(a->path.dgid));
 }

@@ -35,7 +35,7 @@ static void assign_handle(struct cm_id *id)
 	num_ids++;
 }
 
-struct cm_id *id_create(uint16_t port_space, uint8_t qp_type)
+struct cm_id *id_create(unsigned int host, uint16_t port_space, uint8_t qp_type)
 {
 	struct cm_id *id = num_ids < CM_MAX_HANDLES ? calloc(1, sizeof(*id)) : NULL;
 
@@ -43,6 +43,7 @@ struct cm_id *id_create(uint16_t port_space, uint8_t qp_type)
 		errno = ENOMEM;
 		return NULL;
 	}
+	id->host = host;
 	id->port_space = port_space;
 	id->qp_type = qp_type;
 	id->path.ack_timeout = DEFAULT_ACK_TIMEOUT;
@@ -108,20 +109,22 @@ static bool handle_port_event(struct port_event *event)
 	bool removal = event->type == PORT_EVENT_DEVICE_REMOVED;
 	struct cm_id *id = id_find_from(event->cursor);
 
-	if (!id || (!removal && event->type != PORT_EVENT_ADDR_CHANGE))
+	if (!id ||
+	    (!removal && event->type != PORT_EVENT_ADDR_CHANGE && event->type != PORT_EVENT_DOWN))
 		return false;
 	event->cursor = id->handle + 1;
-	if (!id->ifindex)
+	if (!id->ifindex || id->path.sport->device != event->port->device)
 		return true;
-	if (removal && id->ib_port->device == event->port->device) {
+	if (removal) {
 		event_purge(id, NULL);
 		leave_network(id);
 		id_revise(id);
 		id->state = ID_REMOVED;
 		id->ifindex = 0;
 		event->num_ids += !!event_raise(id, CM_EVENT_DEVICE_REMOVAL, -ENODEV);
-	} else if (!removal && id->ib_port == event->port &&
-		   (id->ifindex == event->ifindex || event->ifindex == EVERY_INTERFACE)) {
+	} else if (event->type == PORT_EVENT_DOWN) {
+		mcg_lose_all(id);
+	} else if (id->ifindex == event->ifindex || event->ifindex == EVERY_INTERFACE) {
 		event->num_ids += !!event_raise(id, CM_EVENT_ADDR_CHANGE, 0);
 	}
 	return true;

@@ -38,6 +38,7 @@ struct cm_channel {
 	uint64_t inode; /* of the program's end */
 	int fd;
 	pid_t pid;
+	unsigned int host; /* of the process that has opened it */
 	unsigned int tokens; /* bytes that wait at the program's end */
 	TAILQ_HEAD(, cm_event) events;
 	TAILQ_HEAD(, cm_id) ids;
@@ -56,14 +57,14 @@ struct cm_id {
 	uint32_t events_queued;
 	TAILQ_HEAD(, cm_event) events; /* those of its channel's that are its own */
 	enum id_state state;
+	unsigned int host; /* whose addresses and port spaces it uses */
 	uint16_t port_space;
 	uint8_t qp_type;
 	uint32_t service_id; /* of the port that it has, or 0 */
 	uint32_t backlog[2]; /* the room that is left for this host, and for all others */
 	int ifindex; /* 0 until it is bound to the device */
-	struct port *ib_port; /* the device's port, from then on */
 	union cm_addr src, dst;
-	struct cm_path path;
+	struct cm_path path; /* has the device's port, from then on */
 	struct cm_conn *conn;
 	struct loop_timer query_timer;
 	uint64_t query_start, query_deadline;
@@ -77,7 +78,7 @@ struct cm_id {
 int channel_init(void);
 
 /* On success it owns @fd, the daemon's end. Returns a positive errno. */
-int channel_open(int program_fd, int fd, pid_t pid);
+int channel_open(int program_fd, int fd, pid_t pid, unsigned int host);
 struct cm_channel *channel_find(int program_fd);
 
 /*
@@ -108,7 +109,7 @@ void event_purge(struct cm_id *id, const struct cm_mcg_member *member);
 void channel_adopt(struct cm_channel *channel, struct cm_id *id);
 
 /* id.c */
-struct cm_id *id_create(uint16_t port_space, uint8_t qp_type);
+struct cm_id *id_create(unsigned int host, uint16_t port_space, uint8_t qp_type);
 void id_destroy(struct cm_id *id);
 struct cm_id *id_find(uint32_t handle);
 
@@ -138,20 +139,26 @@ void port_release(struct cm_id *id);
 int port_make_exclusive(struct cm_id *id);
 
 /* @dst is the IP address that was asked for, or NULL if the request names none. */
-struct cm_id *port_find_listener(uint64_t service_id, const union cm_addr *dst,
+struct cm_id *port_find_listener(unsigned int host, uint64_t service_id, const union cm_addr *dst,
 				 const struct in6_addr *gid);
 
 /* Whether an id listens on the port, whatever its address. */
-bool port_has_listener(uint64_t service_id);
+bool port_has_listener(unsigned int host, uint64_t service_id);
 
 /* A program has stopped listening on @id's port, and may be about to listen there again. */
 void port_note_pause(const struct cm_id *id);
 
 /* Until when a request that has found no listener waits for one. */
-uint64_t port_wait_deadline(uint64_t service_id);
+uint64_t port_wait_deadline(unsigned int host, uint64_t service_id);
 
 /* multicast.c */
 void mcg_leave_all(struct cm_id *id);
+
+/* The id's port has gone down. On InfiniBand that ends its memberships, and each says so. */
+void mcg_lose_all(struct cm_id *id);
+
+/* query.c: that of the id's UD QP. */
+uint32_t id_qkey(const struct cm_id *id);
 
 /* query.c: EADDRNOTAVAIL if the source GID has left the table. */
 int path_to_ah_attr(const struct cm_path *path, struct ib_uverbs_ah_attr *attr);

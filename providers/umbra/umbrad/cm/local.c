@@ -4,10 +4,11 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "shm/port.h"
 #include "umbrad/cm/addr.h"
+#include "umbrad/cm/locate.h"
 #include "umbrad/cm/mad.h"
 #include "umbrad/inject/capture.h"
-#include "umbrad/port/netdev.h"
 
 #define PARCELS_PER_TURN 256
 
@@ -41,16 +42,14 @@ static void capture_message(const struct cm_path *path, const struct cm_msg *msg
 		.traffic_class = path->traffic_class,
 		.hop_limit = path->hop_limit,
 	};
-	struct netdev_address from;
 	uint8_t mad[MAD_SIZE];
 	static uint32_t psn;
 
 	if (!capture_is_on())
 		return;
-	netdev_find(&path->sgid, &from);
 	memcpy(route.sgid.raw, &path->sgid, sizeof(route.sgid.raw));
 	memcpy(route.dgid.raw, &path->dgid, sizeof(route.dgid.raw));
-	mad_encode(mad, path, msg, from.port->device->shm->node_guid, from.port->shm->pkey);
+	mad_encode(mad, path, msg, path->sport->device->shm->node_guid, path->sport->shm->pkey);
 	capture_unsent(&route, &(struct roce_packet){ .opcode = ROCE_UD | ROCE_SEND_ONLY,
 						      .dest_qpn = GSI_QPN,
 						      .psn = psn++,
@@ -63,12 +62,16 @@ static void capture_message(const struct cm_path *path, const struct cm_msg *msg
 static void local_send(const struct cm_path *path, const struct cm_msg *msg)
 {
 	static struct loop_timer timer = { .expired = deliver };
-	struct parcel *parcel = malloc(sizeof(*parcel));
+	struct parcel *parcel = path->dport ? malloc(sizeof(*parcel)) : NULL;
 
 	capture_message(path, msg);
 	if (!parcel)
 		return;
 	parcel->way_back = *path;
+	parcel->way_back.sport = path->dport;
+	parcel->way_back.dport = path->sport;
+	parcel->way_back.slid = path->dlid;
+	parcel->way_back.dlid = path->slid;
 	parcel->way_back.sgid = path->dgid;
 	parcel->way_back.dgid = path->sgid;
 	parcel->msg = *msg;
@@ -77,25 +80,68 @@ static void local_send(const struct cm_path *path, const struct cm_msg *msg)
 	STAILQ_INSERT_TAIL(&parcels, parcel, in_queue);
 }
 
-static int local_route(struct in6_addr *src, const struct in6_addr *dst, struct cm_path *path)
+/*
+ * As routing would, takes the device of @host that is on the network of @to, which is NULL for a
+ * group. An InfiniBand GID or an IPv6 address can be reached only from a link-local one.
+ */
+static struct in6_addr choose_source(unsigned int host, const struct in6_addr *dst,
+				     const struct port *to)
+{
+	const struct port *port = device_find(host, to ? to->device->num : 0)->ports;
+	const uint64_t link_local[2] = { htobe64(LINK_LOCAL_PREFIX), htobe64(port->shm->guid) };
+	struct in6_addr src;
+
+	if (to && port_host(to) == host)
+		return *dst;
+	if (IN6_IS_ADDR_V4MAPPED(dst))
+		return port_ip(port);
+	if (!to && !port_is_infiniband(port))
+		return in6addr_loopback;
+	memcpy(&src, link_local, sizeof(src));
+	return src;
+}
+
+static void set_ends(struct cm_path *path, const struct netdev_address *from,
+		     const struct netdev_address *to, const struct in6_addr *dst)
+{
+	const struct shm_fabric *fabric = from->port->device->view->fabric;
+
+	path->dport = to->port;
+	path->sgid = from->gid;
+	path->dgid = to->gid;
+	path->mtu = IBV_MTU_4096;
+	if (port_is_infiniband(from->port)) {
+		path->slid = port_lid(fabric, from->port->shm);
+		path->dlid = to->port ? port_lid(fabric, to->port->shm) : 0;
+		path->rate = port_rate(from->port);
+		return;
+	}
+	/* One end has borrowed its port's GID, and a QP's two must be of one IP version. */
+	if (to->port && IN6_IS_ADDR_V4MAPPED(&from->gid) != IN6_IS_ADDR_V4MAPPED(&to->gid)) {
+		path->sgid = port_own_gid(from->port);
+		path->dgid = port_own_gid(to->port);
+	}
+	path->hop_limit = IN6_IS_ADDR_V4MAPPED(dst) ? from->port->shm->ipv4_hop_limit :
+						      from->port->shm->ipv6_hop_limit;
+}
+
+static int local_route(unsigned int host, struct in6_addr *src, const struct in6_addr *dst,
+		       struct cm_path *path)
 {
 	struct netdev_address from, to = { .gid = *dst };
-	bool multicast = ip_is_multicast(dst);
+	bool bound = !IN6_IS_ADDR_UNSPECIFIED(src);
 
-	if (!multicast && !netdev_find(dst, &to))
-		return ENOENT;
-	if (IN6_IS_ADDR_UNSPECIFIED(src))
-		*src = multicast ? ip_loopback(dst) : *dst;
-	if (!netdev_find(src, &from))
-		return EADDRNOTAVAIL;
-	path->sgid = from.gid;
-	path->dgid = to.gid;
-	/* One end has borrowed the first GID, and a QP's two must be of one IP version. */
-	if (!multicast && IN6_IS_ADDR_V4MAPPED(&from.gid) != IN6_IS_ADDR_V4MAPPED(&to.gid))
-		path->sgid = path->dgid = netdev_first_gid();
-	path->mtu = IBV_MTU_4096;
-	path->hop_limit = IN6_IS_ADDR_V4MAPPED(dst) ? from.port->shm->ipv4_hop_limit :
-						      from.port->shm->ipv6_hop_limit;
+	if (!ip_is_multicast(dst) && !locate(host, dst, &to))
+		return ip_is_loopback(dst) && host_find(1) ? ENXIO : ENOENT;
+	if (!bound)
+		*src = choose_source(host, dst, to.port);
+	if (!locate_own(host, src, &from))
+		return bound || !to.port ? EADDRNOTAVAIL : ENETUNREACH;
+	path->sport = from.port;
+	/* Linux routes nothing from loopback to another host, where it would name that host. */
+	if (to.port && port_host(to.port) != host && ip_is_host_local(src))
+		return EINVAL;
+	set_ends(path, &from, &to, dst);
 	return 0;
 }
 

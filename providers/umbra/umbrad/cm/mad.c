@@ -37,7 +37,8 @@ struct values {
 	struct cm_path path;
 	uint64_t guid;
 	uint32_t eecn; /* where a REP has the number of an XRC target */
-	uint16_t attribute, pkey, lid;
+	uint16_t attribute, pkey, slid, dlid;
+	uint8_t rate, sl, subnet_local; /* as the LIDs, they mean nothing on the wire */
 	uint8_t vendor[3]; /* a REP scatters these bytes, the highest first */
 	uint8_t base_version, class, class_version, method;
 	uint8_t response_timeout, retries, service, extended_service, subject, info_len;
@@ -89,11 +90,14 @@ static const struct field req_fields[] = {
 	BODY(51, 0, 4, retries),
 	BODY(51, 4, 1, msg.offer.srq),
 	BODY(51, 5, 3, extended_service),
-	BODY(52, 0, 16, lid),
-	BODY(54, 0, 16, lid),
+	BODY(52, 0, 16, slid),
+	BODY(54, 0, 16, dlid),
 	BODY(88, 0, 20, path.flow_label),
+	BODY(91, 2, 6, rate),
 	BODY(92, 0, 8, path.traffic_class),
 	BODY(93, 0, 8, path.hop_limit),
+	BODY(94, 0, 4, sl),
+	BODY(94, 4, 1, subnet_local),
 	BODY(95, 0, 5, path.ack_timeout),
 	{ 0 },
 };
@@ -235,6 +239,7 @@ void mad_encode(uint8_t mad[MAD_SIZE], const struct cm_path *path, const struct 
 		uint64_t guid, uint16_t pkey)
 {
 	size_t len = cm_private_data_len(msg->kind);
+	bool subnet_local = path->slid && path->hop_limit <= 1;
 	uint32_t vendor = msg->offer.ece_vendor;
 	struct values values = {
 		.msg = *msg,
@@ -242,7 +247,11 @@ void mad_encode(uint8_t mad[MAD_SIZE], const struct cm_path *path, const struct 
 		.guid = guid,
 		.attribute = layouts[msg->kind].attribute,
 		.pkey = pkey,
-		.lid = PERMISSIVE_LID,
+		.slid = subnet_local ? path->slid : PERMISSIVE_LID,
+		.dlid = subnet_local ? path->dlid : PERMISSIVE_LID,
+		.rate = path->rate,
+		.sl = path->sl,
+		.subnet_local = subnet_local,
 		.vendor = { vendor >> 16, vendor >> 8, vendor },
 		.base_version = BASE_VERSION,
 		.class = CLASS_CM,

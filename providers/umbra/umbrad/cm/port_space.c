@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The port spaces. They are the fabric's own, apart from those of TCP and UDP. */
+/* The port spaces. Each host has its own, apart from those of TCP and UDP. */
 
 #include "umbrad/cm/id.h"
 
@@ -16,6 +16,7 @@
 
 /* The latest ports on which a program has stopped listening. */
 static struct {
+	unsigned int host;
 	uint32_t service_id;
 	uint64_t until;
 } pauses[64];
@@ -24,22 +25,29 @@ static RB_HEAD(port_tree, cm_id) holders = RB_INITIALIZER(&holders);
 
 static int compare_ports(const struct cm_id *a, const struct cm_id *b)
 {
-	int order = umbra_compare(a->service_id, b->service_id);
+	int order = umbra_compare(a->host, b->host);
 
+	if (!order)
+		order = umbra_compare(a->service_id, b->service_id);
 	return order ? order : umbra_compare(a->handle, b->handle);
 }
 
 RB_GENERATE_INTERNAL(port_tree, cm_id, by_port, compare_ports, __attribute__((unused)) static)
 
-/* The id with @service_id that follows @id, or the first. */
-static struct cm_id *next_holder(uint64_t service_id, struct cm_id *id)
+static bool holds(const struct cm_id *id, unsigned int host, uint64_t service_id)
 {
-	struct cm_id key = { .service_id = (uint32_t)service_id };
+	return id && id->host == host && id->service_id == service_id;
+}
+
+/* The id with @service_id on @host that follows @id, or the first. */
+static struct cm_id *next_holder(unsigned int host, uint64_t service_id, struct cm_id *id)
+{
+	struct cm_id key = { .host = host, .service_id = (uint32_t)service_id };
 
 	id = id ? RB_NEXT(port_tree, &holders, id) : RB_NFIND(port_tree, &holders, &key);
-	while (id && id->service_id == service_id && id_is_abandoned(id))
+	while (holds(id, host, service_id) && id_is_abandoned(id))
 		id = RB_NEXT(port_tree, &holders, id);
-	return id && id->service_id == service_id ? id : NULL;
+	return holds(id, host, service_id) ? id : NULL;
 }
 
 static bool same_ip(const union cm_addr *addr, const struct in6_addr *ip)
@@ -54,7 +62,7 @@ static int check_port(const struct cm_id *id, uint32_t service_id, bool reuse)
 	struct in6_addr ip = addr_ip(&id->src);
 	struct cm_id *other = NULL;
 
-	while ((other = next_holder(service_id, other))) {
+	while ((other = next_holder(id->host, service_id, other))) {
 		if (other == id || (reuse && other->reuse_addr))
 			continue;
 		if (id->af_only && other->af_only && id->src.family != other->src.family)
@@ -85,13 +93,13 @@ static uint32_t first_service_id(const struct cm_id *id)
 	return 0;
 }
 
-static int pick_port(uint32_t first, uint16_t *port)
+static int pick_port(unsigned int host, uint32_t first, uint16_t *port)
 {
 	static unsigned int turn;
 
 	for (unsigned int i = 0; i < NUM_EPHEMERAL; i++) {
 		*port = FIRST_EPHEMERAL + turn++ % NUM_EPHEMERAL;
-		if (!next_holder(first | *port, NULL))
+		if (!next_holder(host, first | *port, NULL))
 			return 0;
 	}
 	return EADDRNOTAVAIL;
@@ -107,7 +115,8 @@ int port_claim(struct cm_id *id, bool may_bind_service)
 		return EPROTONOSUPPORT;
 	if (port && port < IPPORT_RESERVED && !may_bind_service)
 		return EACCES;
-	err = port ? check_port(id, first | port, id->reuse_addr) : pick_port(first, &port);
+	err = port ? check_port(id, first | port, id->reuse_addr) :
+		     pick_port(id->host, first, &port);
 	if (err)
 		return err;
 	id->service_id = first | port;
@@ -148,22 +157,22 @@ static bool serves(const struct cm_id *id, const union cm_addr *dst, const struc
 	return same_ip(&id->src, &ip);
 }
 
-struct cm_id *port_find_listener(uint64_t service_id, const union cm_addr *dst,
+struct cm_id *port_find_listener(unsigned int host, uint64_t service_id, const union cm_addr *dst,
 				 const struct in6_addr *gid)
 {
 	struct cm_id *id = NULL;
 
-	while ((id = next_holder(service_id, id)))
+	while ((id = next_holder(host, service_id, id)))
 		if (id->state == ID_LISTEN && serves(id, dst, gid))
 			break;
 	return id;
 }
 
-bool port_has_listener(uint64_t service_id)
+bool port_has_listener(unsigned int host, uint64_t service_id)
 {
 	struct cm_id *id = NULL;
 
-	while ((id = next_holder(service_id, id)))
+	while ((id = next_holder(host, service_id, id)))
 		if (id->state == ID_LISTEN)
 			return true;
 	return false;
@@ -173,17 +182,18 @@ void port_note_pause(const struct cm_id *id)
 {
 	static unsigned int turn;
 
+	pauses[turn].host = id->host;
 	pauses[turn].service_id = id->service_id;
 	pauses[turn].until = umbra_now() + PAUSE_NS;
 	turn = (turn + 1) % ARRAY_SIZE(pauses);
 }
 
-uint64_t port_wait_deadline(uint64_t service_id)
+uint64_t port_wait_deadline(unsigned int host, uint64_t service_id)
 {
 	uint64_t deadline = umbra_now() + LISTENER_WAIT_NS;
 
 	for (size_t i = 0; i < ARRAY_SIZE(pauses); i++)
-		if (pauses[i].service_id == service_id)
+		if (pauses[i].host == host && pauses[i].service_id == service_id)
 			deadline = max_u64(deadline, pauses[i].until);
 	return deadline;
 }

@@ -5,14 +5,21 @@
 
 #include "shm/wqe.h"
 #include "umbrad/cm/command.h"
-#include "umbrad/port/netdev.h"
+#include "umbrad/cm/locate.h"
 
 /* In a path record, a value's two high bits say that it is exact. */
 #define EXACTLY 2
 #define SELECTOR_SHIFT 6
-#define VALUE_MASK 0x3f
 
 #define MAX_ACK_TIMEOUT 31
+
+/* What OpenSM gives IPoIB's broadcast group. */
+#define IPOIB_QKEY 0x0b1b
+
+uint32_t id_qkey(const struct cm_id *id)
+{
+	return id->port_space == RDMA_PS_IPOIB ? IPOIB_QKEY : CM_QKEY;
+}
 
 int path_to_ah_attr(const struct cm_path *path, struct ib_uverbs_ah_attr *attr)
 {
@@ -20,20 +27,26 @@ int path_to_ah_attr(const struct cm_path *path, struct ib_uverbs_ah_attr *attr)
 
 	if (!netdev_find(&path->sgid, &local) || !IN6_ARE_ADDR_EQUAL(&local.gid, &path->sgid))
 		return EADDRNOTAVAIL;
+	attr->dlid = path->dlid;
+	attr->sl = path->sl;
+	attr->static_rate = path->rate;
+	attr->port_num = path->sport->num;
+	/* Within an InfiniBand subnet only multicast has a GRH. */
+	if (port_is_infiniband(path->sport) && !path->hop_limit && !ip_is_multicast(&path->dgid))
+		return 0;
 	memcpy(attr->grh.dgid, &path->dgid, sizeof(attr->grh.dgid));
 	attr->grh.flow_label = path->flow_label;
 	attr->grh.sgid_index = local.gid_index;
 	attr->grh.hop_limit = path->hop_limit;
 	attr->grh.traffic_class = path->traffic_class;
 	attr->is_global = true;
-	attr->port_num = local.port->num;
 	return 0;
 }
 
 /* Until it is bound to a port, that of the default partition. */
 static uint16_t pkey_of(const struct cm_id *id)
 {
-	return id->ifindex ? id->ib_port->shm->pkey : UMBRA_PKEY;
+	return id->ifindex ? id->path.sport->shm->pkey : UMBRA_PKEY;
 }
 
 static bool has_route(const struct cm_id *id)
@@ -67,10 +80,12 @@ int cm_query_route(struct command *cmd)
 	out->dst_addr = id->dst.in6;
 	if (!id->ifindex)
 		return 0;
-	out->node_guid = htobe64(id->ib_port->device->shm->node_guid);
-	out->port_num = id->ib_port->num;
+	out->node_guid = htobe64(id->path.sport->device->shm->node_guid);
+	out->port_num = id->path.sport->num;
 	out->num_paths = has_route(id);
 	*record = (struct ib_user_path_rec){
+		.dlid = htobe16(id->path.dlid),
+		.slid = htobe16(id->path.slid),
 		.flow_label = htobe32(id->path.flow_label),
 		.reversible = true,
 		.mtu = id->path.mtu,
@@ -78,8 +93,10 @@ int cm_query_route(struct command *cmd)
 		.hop_limit = id->path.hop_limit,
 		.traffic_class = id->path.traffic_class,
 		.numb_path = 1,
+		.sl = id->path.sl,
 		.mtu_selector = EXACTLY,
 		.rate_selector = EXACTLY,
+		.rate = id->path.rate,
 		.packet_life_time_selector = EXACTLY,
 		.packet_life_time = path_packet_life_time(&id->path),
 	};
@@ -97,8 +114,8 @@ static void put_addresses(const struct cm_id *id, const union cm_addr *src,
 	memcpy(&out->dst_addr, dst, out->dst_size);
 	if (!id->ifindex)
 		return;
-	out->node_guid = htobe64(id->ib_port->device->shm->node_guid);
-	out->port_num = id->ib_port->num;
+	out->node_guid = htobe64(id->path.sport->device->shm->node_guid);
+	out->port_num = id->path.sport->num;
 	out->pkey = htobe16(pkey_of(id));
 }
 
@@ -117,14 +134,17 @@ static void put_path(const struct cm_id *id, struct ib_path_rec_data *out)
 	const struct cm_path *path = &id->path;
 	struct ibv_path_record record = {
 		.service_id = htobe64(addr_service_id(&id->dst, id->port_space)),
+		.dlid = htobe16(path->dlid),
+		.slid = htobe16(path->slid),
 		.flowlabel_hoplimit = htobe32(path->flow_label << 8 | path->hop_limit),
 		.tclass = path->traffic_class,
 		.reversible_numpath = IBV_PATH_RECORD_REVERSIBLE | 1,
 		.pkey = htobe16(pkey_of(id)),
+		.qosclass_sl = htobe16(path->sl),
 		.mtu = EXACTLY << SELECTOR_SHIFT | path->mtu,
-		.rate = EXACTLY << SELECTOR_SHIFT, /* 0 is the port's own */
+		.rate = EXACTLY << SELECTOR_SHIFT | path->rate, /* 0 is the port's own */
 		.packetlifetime =
-			EXACTLY << SELECTOR_SHIFT | (path_packet_life_time(path) & VALUE_MASK),
+			EXACTLY << SELECTOR_SHIFT | (path_packet_life_time(path) & PATH_VALUE_MASK),
 	};
 
 	memcpy(&record.sgid, &path->sgid, sizeof(record.sgid));
@@ -183,11 +203,11 @@ static uint8_t reads_to_issue(const struct cm_conn *conn)
 
 static void attr_for_init(const struct cm_id *id, struct ib_uverbs_qp_attr *attr)
 {
-	attr->port_num = id->ib_port->num;
+	attr->port_num = id->path.sport->num;
 	attr->qp_attr_mask |= IBV_QP_PKEY_INDEX | IBV_QP_PORT;
 	if (id->qp_type == IBV_QPT_UD) {
 		attr->qp_attr_mask |= IBV_QP_QKEY;
-		attr->qkey = CM_QKEY;
+		attr->qkey = id_qkey(id);
 		return;
 	}
 	attr->qp_attr_mask |= IBV_QP_ACCESS_FLAGS;

@@ -6,6 +6,7 @@
 
 #include "shm/gid.h"
 #include "umbrad/cm/addr.h"
+#include "umbrad/cm/locate.h"
 #include "umbrad/cm/mad.h"
 #include "umbrad/port/route.h"
 #include "umbrad/roce/socket.h"
@@ -79,7 +80,8 @@ static const struct wire_address *choose_source(const struct in6_addr *dst, uint
 	return from;
 }
 
-static int remote_route(struct in6_addr *src, const struct in6_addr *dst, struct cm_path *path)
+static int remote_route(unsigned int host, struct in6_addr *src, const struct in6_addr *dst,
+			struct cm_path *path)
 {
 	bool bound = !IN6_IS_ADDR_UNSPECIFIED(src);
 	/* For want of an IPv4 route, Linux looks on the link of a bound id. */
@@ -92,6 +94,8 @@ static int remote_route(struct in6_addr *src, const struct in6_addr *dst, struct
 		from = wire_address_of(to_gid(src));
 	else if (wire_address_at(0))
 		from = choose_source(dst, path->scope);
+	if (from && port_host(from->port) != host)
+		from = NULL;
 	if (!from || !can_reach(from, dst, path->scope)) {
 		umbra_log(UMBRA_LOG_WARN,
 			  "%s is on another host, and needs a source that was given to --wire",
@@ -99,6 +103,7 @@ static int remote_route(struct in6_addr *src, const struct in6_addr *dst, struct
 		err = needs_route ? route_find(NULL, dst, (int)path->scope, &route) : 0;
 		return err ? err : ENXIO;
 	}
+	path->sport = from->port;
 	path->sgid = to_ip(from->gid);
 	err = route_find(&path->sgid, dst, from->ifindex, &route);
 	if (err)
@@ -122,8 +127,7 @@ static void remote_send(const struct cm_path *path, const struct cm_msg *msg)
 		.traffic_class = path->traffic_class,
 		.hop_limit = path->hop_limit,
 	};
-	/* A path starts at an address on the wire, and that stays there. */
-	const struct port *port = wire_address_of(route.sgid)->port;
+	const struct port *port = path->sport;
 	uint8_t mad[MAD_SIZE];
 
 	mad_encode(mad, path, msg, port->device->shm->node_guid, port->shm->pkey);
@@ -148,6 +152,7 @@ static void receive(const struct roce_route *route, const uint8_t *mad, size_t l
 	const struct wire_address *ours = wire_address_of(route->dgid);
 	struct cm_path path = {
 		.transport = &cm_remote_transport,
+		.sport = ours->port,
 		.sgid = to_ip(route->dgid),
 		.dgid = to_ip(route->sgid),
 		.mtu = ours->mtu,

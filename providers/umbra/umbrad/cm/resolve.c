@@ -4,11 +4,15 @@
 #include <infiniband/sa.h>
 
 #include "umbrad/cm/command.h"
-#include "umbrad/port/netdev.h"
+#include "umbrad/cm/locate.h"
 
 #define MAX_BACKLOG 1024
-#define MTU_MASK 0x3f
 #define FLOW_LABEL_MASK 0xfffff
+#define SL_MASK 0xf
+#define FLOW_CLASS_SHIFT 20
+
+/* What OpenSM puts in the path between two ports. From a port to itself it is 0. */
+#define SUBNET_PACKET_LIFE_TIME 18
 
 /* The neighbour table is read again after half the time that has passed, within these bounds. */
 #define SHORTEST_PAUSE_NS (NSEC_PER_SEC / 10000)
@@ -43,19 +47,35 @@ static bool is_mapped(const union cm_addr *addr)
 	return addr->family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&addr->in6.sin6_addr);
 }
 
-/* For AF_IB, ::1 stands for the port's first GID. */
-static struct in6_addr host_ip(const union cm_addr *addr)
+/* For AF_IB, ::1 stands for the host's first port. */
+static struct in6_addr host_ip(const struct cm_id *id, const union cm_addr *addr)
 {
 	if (addr->family == AF_IB && IN6_IS_ADDR_LOOPBACK(&addr->ib.gid))
-		return netdev_first_gid();
+		return port_own_gid(host_first_port(id->host));
 	return addr_ip(addr);
+}
+
+/* On InfiniBand the IP addresses of a port are IPoIB's, and AF_IB cannot name them. */
+static bool lacks_gid(const union cm_addr *addr, const struct port *port)
+{
+	struct in6_addr gid;
+
+	if (addr->family != AF_IB || !port_is_infiniband(port))
+		return false;
+	gid = port_own_gid(port);
+	return !IN6_IS_ADDR_LOOPBACK(&addr->ib.gid) && !IN6_ARE_ADDR_EQUAL(&addr->ib.gid, &gid);
+}
+
+static bool lacks_ipoib(const struct cm_id *id, const struct port *port)
+{
+	return id->port_space == RDMA_PS_IPOIB && !port_is_infiniband(port);
 }
 
 static int bind_to(struct command *cmd, const union cm_addr *addr)
 {
 	struct netdev_address local = { 0 };
-	struct in6_addr ip = host_ip(addr);
 	struct cm_id *id = cmd->id;
+	struct in6_addr ip = host_ip(id, addr);
 	bool found;
 	int err;
 
@@ -63,13 +83,16 @@ static int bind_to(struct command *cmd, const union cm_addr *addr)
 		return command_refuse_state(cmd);
 	if (lacks_scope(addr))
 		return command_refuse(cmd, EINVAL, "%s needs a scope", addr_text(addr).text);
-	found = addr_is_any(addr) || (!is_mapped(addr) && netdev_find(&ip, &local));
-	if (local.port && local.port->device->removals)
+	found = addr_is_any(addr) || (!is_mapped(addr) && locate_own(id->host, &ip, &local));
+	if (local.port && port_host(local.port) == id->host && local.port->device->removals)
 		return command_refuse(cmd, ENODEV, "the device has been removed");
 	if (!found)
 		return command_refuse(cmd, EADDRNOTAVAIL, "%s is not an address of this host",
 				      addr_text(addr).text);
-	if (local.ifindex && id->port_space == RDMA_PS_IPOIB)
+	if (local.ifindex && lacks_gid(addr, local.port))
+		return command_refuse(cmd, ENODEV, "%s is not the GID of a port",
+				      addr_text(addr).text);
+	if (local.ifindex && lacks_ipoib(id, local.port))
 		return command_refuse(cmd, EINVAL, "RDMA_PS_IPOIB needs an InfiniBand port");
 	if (!id->af_only_set)
 		id->af_only = addr->family == AF_INET ||
@@ -84,7 +107,7 @@ static int bind_to(struct command *cmd, const union cm_addr *addr)
 	}
 	id->dst.family = addr->family;
 	id->ifindex = local.ifindex;
-	id->ib_port = local.port;
+	id->path.sport = local.port;
 	id->path.sgid = local.gid;
 	id->state = ID_BOUND;
 	return 0;
@@ -128,52 +151,51 @@ int cm_listen(struct command *cmd)
 	return 0;
 }
 
-/* Why the device can lead the id nowhere, or 0. */
-static int check_device(const struct cm_id *id)
+/* The wildcard as a destination means this host. */
+static struct in6_addr own_destination(const struct cm_id *id)
 {
-	struct in6_addr src = host_ip(&id->src);
-	struct netdev_address local;
+	const struct in_addr ipv4 = { htonl(INADDR_LOOPBACK) };
 
-	netdev_find(&src, &local);
-	if (local.port->device->removals)
-		return ENODEV;
-	return local.port->outages ? ENETUNREACH : 0;
+	if (!addr_is_any(&id->src))
+		return host_ip(id, &id->src);
+	if (id->dst.family == AF_IB)
+		return port_own_gid(host_first_port(id->host));
+	return id->dst.family == AF_INET6 ? in6addr_loopback : netdev_map_ipv4(&ipv4);
 }
 
-/* Returns what the transport's route() does. Only success changes the id. */
-static int find_route(struct cm_id *id)
+/* Returns what the transport's route() does. In any case @path gets a source port. */
+static int find_route(const struct cm_id *id, struct in6_addr *src, struct cm_path *path)
 {
-	struct in6_addr src = host_ip(&id->src), dst = host_ip(&id->dst);
-	struct cm_path path = id->path;
-	struct netdev_address local;
+	struct in6_addr dst = host_ip(id, &id->dst);
 	int err = ENOENT;
 
+	*src = host_ip(id, &id->src);
+	if (!path->sport)
+		path->sport = host_first_port(id->host);
 	if (is_mapped(&id->dst))
 		return ENETUNREACH;
-	/* The wildcard means this host. */
-	if (addr_is_any(&id->dst)) {
-		dst = id->dst.family == AF_INET6 ? in6addr_loopback : netdev_first_gid();
-		if (!addr_is_any(&id->src))
-			dst = src;
-		addr_set_ip(&id->dst, &dst);
-	}
-	path.scope = id->dst.family == AF_INET6 ? id->dst.in6.sin6_scope_id : 0;
+	path->scope = id->dst.family == AF_INET6 ? id->dst.in6.sin6_scope_id : 0;
 	for (size_t i = 0; i < ARRAY_SIZE(transports) && err == ENOENT; i++) {
-		path.transport = transports[i];
-		err = transports[i]->route(&src, &dst, &path);
+		path->transport = transports[i];
+		err = transports[i]->route(id->host, src, &dst, path);
 	}
-	if (err)
-		return err;
-	if (!netdev_find(&src, &local))
+	return !err && path->dport && lacks_gid(&id->dst, path->dport) ? ENXIO : err;
+}
+
+/* Binds the id to the route's device. Only success changes it. */
+static int take_route(struct cm_id *id, const struct in6_addr *src, const struct cm_path *path)
+{
+	struct netdev_address local;
+
+	if (!locate_own(id->host, src, &local))
 		return EADDRNOTAVAIL;
-	if (id->port_space == RDMA_PS_IPOIB)
-		return EPROTOTYPE;
-	addr_set_ip(&id->src, &src);
+	if (lacks_ipoib(id, path->sport))
+		return EINVAL;
+	addr_set_ip(&id->src, src);
 	if (lacks_scope(&id->src))
 		id->src.in6.sin6_scope_id = local.ifindex;
 	id->ifindex = local.ifindex;
-	id->ib_port = local.port;
-	id->path = path;
+	id->path = *path;
 	return 0;
 }
 
@@ -187,13 +209,14 @@ static void end_query(struct cm_id *id, int err)
 static int advance_query(struct cm_id *id)
 {
 	uint64_t now = umbra_now(), pause = (now - id->query_start) / 2;
-	int err = check_device(id);
+	struct cm_path path = id->path;
+	struct in6_addr src;
+	int err = find_route(id, &src, &path);
 
-	if (err) {
-		end_query(id, err);
+	if (path.sport->device->removals || path.sport->outages) {
+		end_query(id, path.sport->device->removals ? ENODEV : ENETUNREACH);
 		return 0;
 	}
-	err = find_route(id);
 	switch (err) {
 	case EINPROGRESS:
 		if (id->state == ID_ADDR_QUERY && now >= id->query_deadline) {
@@ -207,12 +230,11 @@ static int advance_query(struct cm_id *id)
 	case ENXIO:
 		end_query(id, EHOSTUNREACH);
 		return 0;
-	case EPROTOTYPE:
-		end_query(id, EINVAL);
-		return 0;
 	case EADDRNOTAVAIL:
-	case 0:
 		end_query(id, err);
+		return 0;
+	case 0:
+		end_query(id, take_route(id, &src, &path));
 		return 0;
 	default:
 		return err;
@@ -259,11 +281,19 @@ static int resolve(struct command *cmd, const void *src, size_t src_size, const 
 				      addr_text(&id->src).text, addr_text(&to).text);
 
 	id->dst = to;
+	if (addr_is_any(&to)) {
+		struct in6_addr own = own_destination(id);
+
+		addr_set_ip(&id->dst, &own);
+	}
 	id->query_start = umbra_now();
 	id->query_deadline = id->query_start + timeout_ms * (NSEC_PER_SEC / 1000);
 	id->query_timer.expired = query_again;
 	err = advance_query(id);
-	return err ? command_refuse(cmd, err, "there is no route to %s", addr_text(&to).text) : 0;
+	if (err)
+		return command_refuse(cmd, err, "there is no route to %s from %s",
+				      addr_text(&to).text, addr_text(&id->src).text);
+	return 0;
 }
 
 int cm_resolve_ip(struct command *cmd)
@@ -287,7 +317,11 @@ int cm_resolve_ib_service(struct command *cmd)
 	if (cmd->id->state != ID_BOUND || !cmd->id->ifindex)
 		return command_refuse(cmd, EINVAL,
 				      "the id must be bound to an address, and no more");
-	return command_refuse(cmd, EOPNOTSUPP, "RoCE has no subnet administrator to ask");
+	if (!port_is_infiniband(cmd->id->path.sport))
+		return command_refuse(cmd, EOPNOTSUPP, "RoCE has no subnet administrator to ask");
+	/* Nothing registers services with this subnet's administrator. */
+	event_raise(cmd->id, CM_EVENT_ADDRINFO_ERROR, -ENOENT);
+	return 0;
 }
 
 static int finish_route(struct command *cmd)
@@ -309,6 +343,25 @@ static uint32_t choose_flow_label(const struct cm_id *id)
 	return (addr_port(&id->src) * 31u + addr_port(&id->dst)) & FLOW_LABEL_MASK;
 }
 
+static void complete_roce_path(struct cm_id *id)
+{
+	id->path.traffic_class = id->tos;
+	id->path.flow_label = choose_flow_label(id);
+	if (id->ack_timeout)
+		id->path.ack_timeout = id->ack_timeout;
+}
+
+/* As a subnet administrator without a QoS policy answers: the type of service changes nothing. */
+static void complete_ib_path(struct cm_id *id)
+{
+	struct cm_path *path = &id->path;
+
+	/* AF_IB has its flow information at the same place. */
+	if (id->src.family != AF_INET)
+		path->traffic_class = ntohl(id->src.in6.sin6_flowinfo) >> FLOW_CLASS_SHIFT;
+	path->ack_timeout = 1 + (path->sport == path->dport ? 0 : SUBNET_PACKET_LIFE_TIME);
+}
+
 int cm_resolve_route(struct command *cmd)
 {
 	struct cm_id *id = cmd->id;
@@ -319,11 +372,23 @@ int cm_resolve_route(struct command *cmd)
 	err = finish_route(cmd);
 	if (err)
 		return err;
-	id->path.traffic_class = id->tos;
-	id->path.flow_label = choose_flow_label(id);
-	if (id->ack_timeout)
-		id->path.ack_timeout = id->ack_timeout;
+	if (port_is_infiniband(id->path.sport))
+		complete_ib_path(id);
+	else
+		complete_roce_path(id);
 	return 0;
+}
+
+/* With another DLID than the destination's, no message arrives. */
+static void use_ib_path(struct cm_path *path, const struct ibv_path_record *record)
+{
+	if (be16toh(record->dlid) != path->dlid)
+		path->dport = NULL;
+	path->dlid = be16toh(record->dlid);
+	path->sl = be16toh(record->qosclass_sl) & SL_MASK;
+	path->rate = record->rate & PATH_VALUE_MASK;
+	path->hop_limit = (uint8_t)be32toh(record->flowlabel_hoplimit);
+	path->ack_timeout = 1 + (record->packetlifetime & PATH_VALUE_MASK);
 }
 
 /* The ends of the path stay those of the addresses. */
@@ -335,7 +400,7 @@ static int use_path(struct command *cmd, const struct ib_path_rec_data *data)
 	int err;
 
 	memcpy(&record, data->path_rec, sizeof(record));
-	mtu = record.mtu & MTU_MASK;
+	mtu = record.mtu & PATH_VALUE_MASK;
 	if (mtu < IBV_MTU_256 || mtu > IBV_MTU_4096)
 		return command_refuse(cmd, EINVAL, "the path has the MTU code %u", mtu);
 	err = finish_route(cmd);
@@ -344,6 +409,8 @@ static int use_path(struct command *cmd, const struct ib_path_rec_data *data)
 	path->mtu = min_u64(path->mtu, mtu);
 	path->traffic_class = record.tclass;
 	path->flow_label = be32toh(record.flowlabel_hoplimit) >> 8 & FLOW_LABEL_MASK;
+	if (port_is_infiniband(path->sport))
+		use_ib_path(path, &record);
 	return 0;
 }
 

@@ -50,6 +50,8 @@ static bool step(struct listing *listing)
 	row_put_number(row, "qpn", id->conn ? id->conn->ours.qpn : 0);
 	row_put_number(row, "dest_qpn", id->conn ? id->conn->theirs.qpn : 0);
 	row_put_number(row, "events", id->events_queued);
+	row_put_number(row, "host", id->host + 1);
+	row_put_text(row, "device", id->ifindex ? id->path.sport->device->name : "-");
 	row_put_number(row, "pid", id->channel->pid);
 	row_append(listing->rows, row);
 	return true;

@@ -42,10 +42,17 @@ enum {
 #define CM_MAX_PRIVATE_DATA 224
 #define CM_HOP_LIMIT 64
 
-/* The way from this end to the other. A GID is an IPv6 address, or a mapped IPv4 one. */
+struct port;
+
+/* The way from this end to the other. On RoCE a GID is an IPv6 address, or a mapped IPv4 one. */
 struct cm_path {
 	const struct cm_transport *transport;
+	struct port *sport;
+	struct port *dport; /* NULL unless the other end is a port of this fabric */
 	struct in6_addr sgid, dgid;
+	uint16_t slid, dlid; /* these four are zero on RoCE */
+	uint8_t sl;
+	uint8_t rate; /* enum ibv_rate */
 	uint32_t scope; /* for route(): the interface of a link-local destination, or 0 */
 	uint32_t flow_label;
 	uint8_t mtu; /* enum ibv_mtu */
@@ -92,12 +99,14 @@ struct cm_transport {
 	uint8_t retries;
 
 	/*
-	 * Finds the way to @dst. @src is an address of this host, or is unspecified and gets one.
-	 * Sets the GIDs, the MTU and the hop limit in @path. Returns ENOENT to leave @dst to the
-	 * next transport, ENXIO if the source is not on the wire, and EINPROGRESS while @dst has not
-	 * answered on its link; or else 0 or the system's errno.
+	 * Finds the way to @dst. @src is an address of @host, or is unspecified and gets one. Sets
+	 * the ends, the MTU and the hop limit in @path; its source port also on failure, if it has
+	 * chosen one. Returns ENOENT to leave @dst to the next transport, ENXIO if the source has no
+	 * way there, and EINPROGRESS while @dst has not answered on its link; or else 0 or the
+	 * system's errno.
 	 */
-	int (*route)(struct in6_addr *src, const struct in6_addr *dst, struct cm_path *path);
+	int (*route)(unsigned int host, struct in6_addr *src, const struct in6_addr *dst,
+		     struct cm_path *path);
 
 	/* May lose, repeat or reorder messages, but never calls cm_receive() before it returns. */
 	void (*send)(const struct cm_path *path, const struct cm_msg *msg);

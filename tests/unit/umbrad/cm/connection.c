@@ -2,6 +2,7 @@
 /* The state machine, over a transport that loses and repeats messages. */
 #include "umbrad/cm/connection.h"
 #include "support/check.h"
+#include "umbrad/objects/device.h"
 
 #define RETRIES 3
 
@@ -21,7 +22,10 @@ static void record(const struct cm_path *path, const struct cm_msg *msg)
 }
 
 static const struct cm_transport transport = { .retries = RETRIES, .send = record };
-static const struct cm_path path = { .transport = &transport };
+static struct host host;
+static struct device device = { .host = &host };
+static struct port port = { .device = &device };
+static const struct cm_path path = { .transport = &transport, .sport = &port, .dport = &port };
 
 static void count(const struct cm_path *way, const struct cm_msg *msg)
 {
@@ -30,7 +34,9 @@ static void count(const struct cm_path *way, const struct cm_msg *msg)
 }
 
 static const struct cm_transport remote = { .remote = true, .send = count };
-static const struct cm_path far = { .transport = &remote, .dgid.s6_addr = { 0xfd } };
+static const struct cm_path far = { .transport = &remote,
+				    .sport = &port,
+				    .dgid.s6_addr = { 0xfd } };
 
 static void requested(struct cm_conn *conn, const struct cm_msg *msg)
 {
@@ -199,7 +205,9 @@ static void messages_from_another_host_change_nothing(void **state)
 	struct cm_msg msg = { .kind = CM_REP,
 			      .sender_id = active->peer_id,
 			      .receiver_id = active->id };
-	struct cm_path stranger = { .transport = &transport, .dgid = IN6ADDR_LOOPBACK_INIT };
+	struct cm_path stranger = { .transport = &transport,
+				    .sport = &port,
+				    .dgid = IN6ADDR_LOOPBACK_INIT };
 
 	cm_receive(&stranger, &msg);
 	expect_eq(last_sent(CM_REJ).status, CM_REJ_INVALID_COMM_ID);

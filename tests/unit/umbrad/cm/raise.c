@@ -17,18 +17,18 @@ static int open_channel(void **state)
 	expect_ok(loop_init());
 	expect_ok(cm_init());
 	expect_ok(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends));
-	expect_ok(channel_open(ends[0], ends[1], 1));
+	expect_ok(channel_open(ends[0], ends[1], 1, 0));
 	channel = expect_created(channel_find(ends[0]));
 	return 0;
 }
 
 static struct cm_id *id_on(int ifindex)
 {
-	struct cm_id *id = expect_created(id_create(RDMA_PS_TCP, 0));
+	struct cm_id *id = expect_created(id_create(0, RDMA_PS_TCP, 0));
 
 	id->uid = (uintptr_t)id;
 	id->ifindex = ifindex;
-	id->ib_port = &port;
+	id->path.sport = &port;
 	id->src.family = AF_INET;
 	channel_adopt(channel, id);
 	expect_ok(port_claim(id, false));
@@ -45,7 +45,7 @@ static void an_id_on_another_device_hears_nothing(void **state)
 {
 	struct cm_id *id = id_on(1);
 
-	id->ib_port = &other_port;
+	id->path.sport = &other_port;
 	expect_eq(ids_told(PORT_EVENT_ADDR_CHANGE, EVERY_INTERFACE), 0);
 	expect_eq(ids_told(PORT_EVENT_DEVICE_REMOVED, EVERY_INTERFACE), 0);
 	expect_true(id->service_id);
@@ -73,7 +73,7 @@ static void removal_replaces_earlier_events_and_comes_once(void **state)
 
 static void the_ports_of_a_closed_channel_are_free_before_its_ids_are_gone(void **state)
 {
-	struct cm_id *heir = expect_created(id_create(RDMA_PS_TCP, 0)), *last = NULL;
+	struct cm_id *heir = expect_created(id_create(0, RDMA_PS_TCP, 0)), *last = NULL;
 	uint32_t handle;
 
 	for (unsigned int i = 0; i < 1000; i++)
