@@ -22,6 +22,7 @@
 #define UMBRA_PORT_SPEED 32 /* EDR */
 #define UMBRA_MTU 4096
 #define UMBRA_GID_TABLE_LEN 32
+#define UMBRA_MAX_WIRES 32 /* addresses of --wire, in a fabric */
 #define UMBRA_PKEY 0xffff
 #define UMBRA_COMP_VECTORS 4
 

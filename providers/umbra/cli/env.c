@@ -40,7 +40,8 @@ static const struct run_option plain_option = {
 };
 
 static const struct run_option *const env_options[] = {
-	&plain_option, &adapter_option, &devices_option, &hosts_option, &host_option, &wire_option,
+	&plain_option, &adapter_option, &devices_option,
+	&hosts_option, &host_option,	&lasting_wire_option,
 	NULL,
 };
 

@@ -13,7 +13,7 @@
 #include "proto/tool.h"
 
 static const struct run_option *const up_options[] = {
-	&adapter_option, &devices_option, &hosts_option, &wire_option, NULL,
+	&adapter_option, &devices_option, &hosts_option, &lasting_wire_option, NULL,
 };
 
 static void print_options(void)

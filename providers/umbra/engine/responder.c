@@ -128,11 +128,11 @@ static enum outcome check_gids(struct responder *r)
 	union ibv_gid sgid = gid_load(&msg->from->sgid);
 	union ibv_gid dgid = gid_load(&msg->from->dgid);
 
-	if (unlikely(!gid_equal(gid_load(&qp->sgid), dgid)))
+	if (unlikely(!port_gids_match(r->step->view->fabric, gid_load(&qp->sgid), dgid)))
 		return step_wait(r->step, STEP_NO_ANSWER, "the peer, QP %#x, has GID %s, not %s",
 				 msg->to_qpn, gid_text(gid_load(&qp->sgid)).text,
 				 gid_text(dgid).text);
-	if (unlikely(!gid_equal(gid_load(&qp->dgid), sgid)))
+	if (unlikely(!port_gids_match(r->step->view->fabric, gid_load(&qp->dgid), sgid)))
 		return step_wait(r->step, STEP_NO_ANSWER,
 				 "the peer, QP %#x, expects GID %s, but ours is %s", msg->to_qpn,
 				 gid_text(gid_load(&qp->dgid)).text, gid_text(sgid).text);

@@ -3,6 +3,9 @@
 #ifndef UMBRA_PROTO_TOOL_H
 #define UMBRA_PROTO_TOOL_H
 
+#include <netinet/in.h>
+
+#include "base/profile.h"
 #include "proto/ctrl.h"
 
 enum umbra_tool_op {
@@ -15,7 +18,7 @@ enum umbra_tool_op {
 	UMBRA_TOOL_SHOW,
 	UMBRA_TOOL_AGING, /* takes struct umbra_tool_aging */
 	UMBRA_TOOL_PIN, /* takes struct umbra_tool_pin */
-	UMBRA_TOOL_WIRE, /* takes struct umbra_tool_wire; gives its GID's index as a uint32_t */
+	UMBRA_TOOL_WIRE, /* takes struct umbra_tool_wire; gives the first GID's index as a uint32_t */
 	UMBRA_TOOL_FAULT_ADD, /* these three as umbrad/inject/faults.h says */
 	UMBRA_TOOL_FAULT_REMOVE,
 	UMBRA_TOOL_FAULT_SCOPE,
@@ -68,11 +71,20 @@ struct umbra_tool_pin {
 };
 static_assert(sizeof(struct umbra_tool_pin) == 16, "pin request");
 
-struct umbra_tool_wire {
-	uint8_t gid[16];
+struct umbra_wire_address {
+	struct in6_addr ip; /* an IPv4 address is mapped */
 	uint32_t ifindex; /* that must have the address, or zero */
-	uint32_t reserved;
 };
-static_assert(sizeof(struct umbra_tool_wire) == 24, "wire request");
+
+struct umbra_tool_wire {
+	uint32_t count;
+	uint32_t lasts; /* the addresses go into the fabric's settings, for later daemons */
+	struct umbra_wire_address addresses[UMBRA_MAX_WIRES];
+};
+static_assert(sizeof(struct umbra_tool_wire) == 648, "wire request");
+
+/* The command says this of its own options, and the daemon of a fabric that runs. */
+#define WIRE_NOT_ON_INFINIBAND \
+	"--wire speaks RoCEv2, but %s is an InfiniBand adapter, whose traffic stays within the machine: try --adapter connectx-roce"
 
 #endif

@@ -27,12 +27,20 @@ struct fabric_settings settings_default(void)
 	return settings;
 }
 
+static bool has_valid_wire(const struct fabric_settings *settings)
+{
+	for (unsigned int i = 0; i < UMBRA_MAX_WIRES; i++)
+		if (settings->wire.addresses[i].device >= settings->num_devices)
+			return false;
+	return settings->wire.count <= UMBRA_MAX_WIRES;
+}
+
 static bool is_valid(const struct fabric_settings *settings)
 {
 	const struct adapter *adapter = &settings->adapter;
 
 	return settings->build == this_build() && settings->num_hosts - 1 < UMBRA_MAX_HOSTS &&
-	       settings->num_devices - 1 < UMBRA_MAX_HOST_DEVICES &&
+	       settings->num_devices - 1 < UMBRA_MAX_HOST_DEVICES && has_valid_wire(settings) &&
 	       memchr(adapter->name, '\0', sizeof(adapter->name)) &&
 	       memchr(adapter->device_prefix, '\0', sizeof(adapter->device_prefix));
 }

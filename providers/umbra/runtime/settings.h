@@ -6,9 +6,20 @@
 #ifndef UMBRA_RUNTIME_SETTINGS_H
 #define UMBRA_RUNTIME_SETTINGS_H
 
+#include <netinet/in.h>
+
 #include "base/adapter.h"
 #include "base/profile.h"
 #include "runtime/fabric.h"
+
+/* What `umbra up` and `umbra env` have put on the wire. The daemon adds to it. */
+struct wire_settings {
+	uint32_t count;
+	struct {
+		struct in6_addr ip; /* an IPv4 address is mapped */
+		uint32_t device; /* of the first host */
+	} addresses[UMBRA_MAX_WIRES];
+};
 
 struct fabric_settings {
 	/* These two stay where they are in every build. */
@@ -18,6 +29,7 @@ struct fabric_settings {
 	uint32_t num_hosts;
 	uint32_t num_devices; /* of each host; a device has one port */
 	struct adapter adapter;
+	struct wire_settings wire;
 };
 
 /* One host with one device of the default kind. */

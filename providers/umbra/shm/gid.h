@@ -6,6 +6,7 @@
 #include <arpa/inet.h>
 #include <endian.h>
 #include <infiniband/verbs.h>
+#include <string.h>
 
 #include "shm/shm.h"
 
@@ -18,6 +19,22 @@ static inline void gid_store(struct shm_gid *gid, union ibv_gid value)
 {
 	gid->half[0] = value.global.subnet_prefix;
 	gid->half[1] = value.global.interface_id;
+}
+
+static inline union ibv_gid gid_of_ip(const struct in6_addr *ip)
+{
+	union ibv_gid gid;
+
+	memcpy(gid.raw, ip, sizeof(gid.raw));
+	return gid;
+}
+
+static inline struct in6_addr ip_of_gid(union ibv_gid gid)
+{
+	struct in6_addr ip;
+
+	memcpy(&ip, gid.raw, sizeof(ip));
+	return ip;
 }
 
 static inline bool gid_equal(union ibv_gid a, union ibv_gid b)
@@ -34,6 +51,14 @@ static inline bool gid_is_zero(union ibv_gid gid)
 static inline bool gid_is_ipv4(union ibv_gid gid)
 {
 	return !gid.global.subnet_prefix && be64toh(gid.global.interface_id) >> 32 == 0xffff;
+}
+
+/* 127/8 or ::1. */
+static inline bool gid_is_loopback(union ibv_gid gid)
+{
+	if (gid_is_ipv4(gid))
+		return gid.raw[12] == IN_LOOPBACKNET;
+	return !gid.global.subnet_prefix && be64toh(gid.global.interface_id) == 1;
 }
 
 static inline bool gid_is_multicast(union ibv_gid gid)

@@ -20,19 +20,36 @@ static bool has_gid(struct shm_port *port, union ibv_gid gid)
 	return false;
 }
 
-/* The port whose place in the fabric would give it @gid. For any other GID, some port. */
-static struct shm_port *guess_port(struct shm_fabric *fabric, union ibv_gid gid)
+struct shm_port *port_with_own_address(struct shm_fabric *fabric, union ibv_gid gid)
 {
 	unsigned int host, device;
 	struct in_addr address;
 
-	if (!gid_is_ipv4(gid))
-		return port_at(fabric, (be64toh(gid.global.interface_id) - fabric->ports[0].guid) /
-					       GUID_STEP);
 	memcpy(&address, &gid.raw[12], sizeof(address));
-	if (!host_find_address(&fabric->settings, address, &host, &device))
-		return fabric->ports;
+	if (!gid_is_ipv4(gid) || !host_find_address(&fabric->settings, address, &host, &device))
+		return NULL;
 	return port_at(fabric, host * fabric->settings.num_devices + device);
+}
+
+static bool stands_in(struct shm_fabric *fabric, union ibv_gid gid, union ibv_gid own)
+{
+	struct shm_port *port = port_with_own_address(fabric, own);
+
+	return port && gid_equal(port_gid(port, port_first_address_index(fabric)), gid);
+}
+
+bool port_gids_are_aliases(struct shm_fabric *fabric, union ibv_gid a, union ibv_gid b)
+{
+	return stands_in(fabric, a, b) || stands_in(fabric, b, a);
+}
+
+/* The port whose place in the fabric would give it @gid. For any other GID, some port. */
+static struct shm_port *guess_port(struct shm_fabric *fabric, union ibv_gid gid)
+{
+	if (gid_is_ipv4(gid))
+		return port_with_own_address(fabric, gid) ?: fabric->ports;
+	return port_at(fabric,
+		       (be64toh(gid.global.interface_id) - fabric->ports[0].guid) / GUID_STEP);
 }
 
 /* The machine's addresses are all the first host's, so no search goes through the others. */

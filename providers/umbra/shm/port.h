@@ -87,6 +87,33 @@ static inline enum framing gid_framing(const struct shm_fabric *fabric, uint32_t
 									    FRAMING_ROCE_V2;
 }
 
+/* On RoCE, where each port's first IP address begins: its own, or one on the wire in its place. */
+static inline uint32_t port_first_address_index(const struct shm_fabric *fabric)
+{
+	switch (fabric->settings.adapter.gid_layout) {
+	case GIDS_ROCE_V2:
+		return 1;
+	case GIDS_ROCE_V1_AND_V2:
+		return 2;
+	default:
+		return 0;
+	}
+}
+
+/* The port to which host_address() gives @gid, or NULL. */
+struct shm_port *port_with_own_address(struct shm_fabric *fabric, union ibv_gid gid);
+
+/*
+ * Whether one GID is a port's own address, and the other has taken its index. A program may have
+ * read that index before --wire was given, and then means the same by both.
+ */
+bool port_gids_are_aliases(struct shm_fabric *fabric, union ibv_gid a, union ibv_gid b);
+
+static inline bool port_gids_match(struct shm_fabric *fabric, union ibv_gid a, union ibv_gid b)
+{
+	return likely(gid_equal(a, b)) || port_gids_are_aliases(fabric, a, b);
+}
+
 /* These two return NULL if no port of the fabric has the address. */
 struct shm_port *port_with_lid(struct shm_fabric *fabric, uint16_t lid);
 struct shm_port *port_with_gid(struct shm_fabric *fabric, union ibv_gid gid);

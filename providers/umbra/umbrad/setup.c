@@ -115,6 +115,6 @@ int daemon_setup(const struct fabric_settings *settings, uint64_t node_guid)
 	reclaim_init(view.fabric);
 	object_init(&view);
 	client_init(&view);
-	wire_init();
+	wire_init(&settings->wire);
 	return hazard_reserve(&view);
 }

@@ -96,12 +96,12 @@ static uint32_t open_context(void)
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
 	struct sockaddr_in address = { .sin_family = AF_INET, .sin_port = htons(ROCE_UDP_PORT) };
-	struct umbra_tool_wire wire = { 0 };
+	struct umbra_tool_wire wire = { .count = 1 };
 	uint32_t client;
 	int tool;
 
 	rig_start();
-	memcpy(wire.gid, near.raw, sizeof(wire.gid));
+	memcpy(&wire.addresses[0].ip, near.raw, sizeof(near.raw));
 	tool = rig_connect(UMBRA_ROLE_TOOL);
 	command(tool, UMBRA_TOOL_WIRE, &wire, sizeof(wire));
 	close(tool);

@@ -25,6 +25,11 @@ void configure_set_adapter(const struct adapter *adapter)
 	asked.adapter = *adapter;
 }
 
+const struct adapter *configure_asked_adapter(void)
+{
+	return &asked.adapter;
+}
+
 static int take_count(const char *option, const char *text, uint32_t max, uint32_t *count)
 {
 	uint64_t number;
@@ -172,7 +177,9 @@ bool configure_fabric(const struct umbra_fabric *fabric, struct fabric_settings 
 	if (err && err != ESTALE)
 		return cli_fail(false, "cannot read %s/" UMBRA_FABRIC_SETTINGS ": %s", fabric->path,
 				strerror(err));
-	if (!err && are_equal(fresh, *settings))
+	/* Addresses on the wire outlast their daemon only in a fabric that is up or in use. */
+	if (!err && are_equal(fresh, *settings) &&
+	    (!settings->wire.count || umbra_fabric_is_occupied(fabric)))
 		return true;
 
 	/* A command from within the fabric is one of its users, unless it asks for a change. */

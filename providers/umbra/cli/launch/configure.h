@@ -8,6 +8,9 @@
 /* For --adapter. --devices and --hosts are defined here. */
 void configure_set_adapter(const struct adapter *adapter);
 
+/* All zeroes without that option. */
+const struct adapter *configure_asked_adapter(void);
+
 /*
  * Keeps other commands from changing @fabric's settings, or judging it idle, until the result is
  * closed. Returns -1, having printed why, on failure.

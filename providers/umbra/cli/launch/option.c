@@ -41,6 +41,9 @@ int options_take(int argc, char **argv, const struct run_option *const *options,
 		if (option->take)
 			status = option->take(optarg);
 	}
+	for (int i = 0; !status && options[i]; i++)
+		if (given[i] && options[i]->check)
+			status = options[i]->check();
 	return status;
 }
 

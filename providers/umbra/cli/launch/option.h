@@ -18,6 +18,8 @@ struct run_option {
 
 	/* For each use, before the fabric is entered. Returns 0, or the status to exit with. */
 	int (*take)(const char *argument);
+	/* Once, when all options have been taken. Returns as take() does. */
+	int (*check)(void);
 	/* Once, when the daemon runs and the environment is set. Returns as take() does. */
 	int (*start)(void);
 	/*
@@ -42,6 +44,9 @@ int options_start(const struct run_option *const *options, const bool given[MAX_
 
 extern const struct run_option adapter_option, capture_option, devices_option, host_option,
 	hosts_option, wire_option;
+
+/* --wire, for a command whose addresses outlast the daemon. */
+extern const struct run_option lasting_wire_option;
 
 extern const struct run_option check_option, check_status_option, check_seed_option,
 	check_delay_option;

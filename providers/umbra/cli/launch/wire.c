@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* --wire, which `umbra run` and `umbra env` share. */
+/* --wire, which `umbra run`, `env` and `up` share. */
 #include <arpa/inet.h>
 #include <net/if.h>
 #include <stdlib.h>
@@ -8,20 +8,20 @@
 #include "base/profile.h"
 #include "cli/common/ask.h"
 #include "cli/common/cli.h"
+#include "cli/launch/configure.h"
 #include "cli/launch/enter.h"
 #include "cli/launch/option.h"
 #include "proto/tool.h"
 
-static struct umbra_tool_wire addresses[UMBRA_GID_TABLE_LEN];
-static unsigned int num_addresses;
+static struct umbra_tool_wire wire;
 
 /* An IPv6 address may name its interface, as in fe80::1%eth0. */
-static bool parse(const char *text, struct umbra_tool_wire *address)
+static bool parse(const char *text, struct umbra_wire_address *address)
 {
 	const char *zone = strchrnul(text, '%');
 	char *ip = cli_must(strndup(text, zone - text));
-	bool ok = inet_pton(AF_INET, text, &address->gid[12]) == 1 ||
-		  inet_pton(AF_INET6, ip, address->gid) == 1;
+	bool ok = inet_pton(AF_INET, text, &address->ip.s6_addr[12]) == 1 ||
+		  inet_pton(AF_INET6, ip, &address->ip) == 1;
 
 	free(ip);
 	address->ifindex = *zone ? if_nametoindex(zone + 1) : 0;
@@ -30,42 +30,62 @@ static bool parse(const char *text, struct umbra_tool_wire *address)
 
 static int take(const char *text)
 {
-	struct umbra_tool_wire address = { .gid = { [10] = 0xff, [11] = 0xff } };
+	struct umbra_wire_address address = { .ip.s6_addr = { [10] = 0xff, [11] = 0xff } };
 
 	if (!parse(text, &address))
 		return cli_misuse("--wire needs an IPv4 or IPv6 address of this host, not '%s'",
 				  text);
-	if (num_addresses == UMBRA_GID_TABLE_LEN)
-		return cli_misuse("--wire can be given %u times at most", UMBRA_GID_TABLE_LEN);
-	addresses[num_addresses++] = address;
+	if (wire.count == UMBRA_MAX_WIRES)
+		return cli_misuse("--wire can be given %u times at most", UMBRA_MAX_WIRES);
+	wire.addresses[wire.count++] = address;
 	return 0;
+}
+
+static int check(void)
+{
+	const struct adapter *adapter = configure_asked_adapter();
+
+	return adapter_is_infiniband(adapter) ? cli_misuse(WIRE_NOT_ON_INFINIBAND, adapter->name) :
+						0;
 }
 
 static int start(void)
 {
-	for (unsigned int i = 0; i < num_addresses; i++) {
-		uint32_t gid_index;
-		struct umbra_call call = {
-			.op = UMBRA_TOOL_WIRE,
-			CALL_IN(addresses[i]),
-			CALL_OUT(gid_index),
-		};
-		enum answer answer = ask_daemon(&call);
+	uint32_t gid_index;
+	struct umbra_call call = { .op = UMBRA_TOOL_WIRE, CALL_IN(wire), CALL_OUT(gid_index) };
+	enum answer answer = ask_daemon(&call);
 
-		if (answer == ANSWER_NO_DAEMON)
-			cli_fail(EXIT_NO_FABRIC, "the daemon has exited");
-		if (answer != ANSWER_GIVEN)
-			return EXIT_NO_FABRIC;
-		/* Left to itself UCX takes the first GID, which no other host can reach. */
-		enter_set_default("UCX_IB_GID_INDEX", cli_format("%u", gid_index));
-	}
+	if (answer == ANSWER_NO_DAEMON)
+		cli_fail(EXIT_NO_FABRIC, "the daemon has exited");
+	if (answer != ANSWER_GIVEN)
+		return EXIT_NO_FABRIC;
+	/* Left to itself UCX takes the first IPv4 GID, even if only IPv6 is on the wire. */
+	enter_set_default("UCX_IB_GID_INDEX", cli_format("%u", gid_index));
 	return 0;
 }
+
+static int start_lasting(void)
+{
+	wire.lasts = true;
+	return start();
+}
+
+static const char summary[] = "Speak RoCEv2 to other hosts from this address; repeatable";
 
 const struct run_option wire_option = {
 	.name = "wire",
 	.argument = "ADDRESS",
-	.summary = "Speak RoCEv2 to other hosts from this address; repeatable",
+	.summary = summary,
 	.take = take,
+	.check = check,
 	.start = start,
+};
+
+const struct run_option lasting_wire_option = {
+	.name = "wire",
+	.argument = "ADDRESS",
+	.summary = summary,
+	.take = take,
+	.check = check,
+	.start = start_lasting,
 };

@@ -125,7 +125,7 @@ static inline struct device *device_default(void)
 
 enum port_event_type {
 	PORT_EVENT_GID_CHANGE,
-	PORT_EVENT_NETDEV_CHANGE, /* anything about the host's interfaces, such as an MTU */
+	PORT_EVENT_NETDEV_CHANGE, /* anything about the interfaces; only on the first host */
 	PORT_EVENT_ADDR_CHANGE, /* an interface has a new hardware address */
 	PORT_EVENT_DOWN,
 	PORT_EVENT_UP,

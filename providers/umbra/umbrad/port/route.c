@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "umbrad/port/route.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/neighbour.h>
 #include <netinet/ip.h>
@@ -8,8 +9,9 @@
 #include <netlink/msg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-#include "umbrad/port/netdev.h"
+#include "umbrad/port/machine.h"
 
 #define NO_ANSWER (-1)
 
@@ -36,7 +38,7 @@ static int put_address(struct nl_msg *msg, int type, const struct in6_addr *ip)
  */
 static int ask(struct nl_msg *msg, union reply *reply)
 {
-	struct nl_sock *sock = netdev_socket();
+	struct nl_sock *sock = machine_netlink();
 	static uint32_t sequence;
 	ssize_t len;
 
@@ -87,7 +89,7 @@ uint8_t route_default_hop_limit(int family, int ifindex)
 
 	if (family == AF_INET6)
 		snprintf(path, sizeof(path), "/proc/sys/net/ipv6/conf/%s/hop_limit",
-			 netdev_name(ifindex, name) ? name : "default");
+			 machine_interface_name(ifindex, name) ? name : "default");
 	fd = open(path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0)
 		return IPDEFTTL;
@@ -137,7 +139,7 @@ int route_find(const struct in6_addr *src, const struct in6_addr *dst, int scope
 	route->hop_limit = hop_limit ? nla_get_u32(hop_limit) :
 				       route_default_hop_limit(family_of(dst), ifindex);
 	if (header->rtm_type == RTN_UNICAST && !attrs[RTA_GATEWAY] && !attrs[RTA_VIA] &&
-	    netdev_has_neighbours(ifindex))
+	    machine_has_neighbours(ifindex))
 		route->neighbour = find_neighbour(dst, ifindex);
 	return 0;
 }

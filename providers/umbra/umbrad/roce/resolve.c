@@ -15,6 +15,7 @@ int wire_resolve(struct request *req)
 	struct wire_socket *sock;
 	struct host_route route;
 	union ibv_gid sgid, dgid;
+	bool has_routes;
 	int err;
 
 	memcpy(sgid.raw, cmd->sgid, sizeof(sgid.raw));
@@ -24,8 +25,9 @@ int wire_resolve(struct request *req)
 	sock = wire_socket_between(sgid, dgid);
 	netdev_find(&src, &local);
 
-	/* The first GID, 127.0.0.1, stands for an adapter's own, and has no routes itself. */
-	err = route_find(local.gid_index ? &src : NULL, &dst, local.ifindex, &route);
+	/* The GIDs that Umbra makes up stand for an adapter's own, and have no routes themselves. */
+	has_routes = machine_interface_of(&src) && !(gid_is_ipv4(sgid) && gid_is_loopback(sgid));
+	err = route_find(has_routes ? &src : NULL, &dst, local.ifindex, &route);
 	/* For want of an IPv4 route Linux looks on the adapter's link, and waits in vain. */
 	if (err)
 		return request_refuse(req, gid_is_ipv4(dgid) ? ETIMEDOUT : err,

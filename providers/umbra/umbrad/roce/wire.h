@@ -1,35 +1,19 @@
 /* SPDX-License-Identifier: MIT */
-/* The fabric's addresses on the network, as the rest of the daemon sees them. */
+/* The transport between hosts, as the rest of the daemon sees them. */
 #ifndef UMBRA_DAEMON_ROCE_WIRE_H
 #define UMBRA_DAEMON_ROCE_WIRE_H
 
 #include "packet/route.h"
 #include "umbrad/objects/listing.h"
+#include "umbrad/roce/uplink.h"
 
 struct request_msg;
 struct step;
 
-struct wire_address {
-	struct port *port; /* that has the GID */
-	union ibv_gid gid;
-	int ifindex;
-	enum ibv_mtu mtu; /* the largest whose packets fit the interface */
-};
-
 extern const struct transport_ops wire_transport;
-
-/* Called once. From then on the wire follows the host's interfaces. */
-void wire_init(void);
-
-/* Serves UMBRA_TOOL_WIRE. An address stays on the wire for the daemon's life. */
-int wire_open(struct request *req);
 
 /* Serves CMD_RESOLVE. */
 int wire_resolve(struct request *req);
-
-/* Each returns NULL if there is no such address on the wire. */
-const struct wire_address *wire_address_at(unsigned int index);
-const struct wire_address *wire_address_of(union ibv_gid gid);
 
 /* The tap for capture_start(): records the packets that a step within this host stands for. */
 void capture_step(const struct step *step, const struct request_msg *msg, int outcome);
