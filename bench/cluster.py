@@ -39,18 +39,17 @@ class ClusterStart:
 
 @dataclass(frozen=True)
 class ClusterMemory:
-    """The daemon's resident MiB, once a program has run on each host."""
+    """The MiB of an idle fabric: the daemon's, and those of its directory, which may be a tmpfs."""
 
     hosts: int
-    name: str = "umbrad"
+    name: str = "umbrad and its files"
 
     def take(self, setup: Setup) -> float:
         with fabric_up(setup, self.hosts, MOST_DEVICES) as cluster:
-            for host in range(1, self.hosts + 1):
-                output_of(cluster.umbra("run", "--host", str(host), "true"))
             pid = (cluster.fabric / "lock").read_text().strip()
             found = re.search(r"^VmRSS:\s*(\d+)", Path("/proc", pid, "status").read_text(), re.M)
-        return figure(found[1] if found else "", self.name) / 1024
+            files = output_of(["du", "-sk", str(cluster.fabric)]).split()[0]
+        return (figure(found[1] if found else "", self.name) + figure(files, "du")) / 1024
 
 
 @dataclass(frozen=True)

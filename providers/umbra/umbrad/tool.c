@@ -9,15 +9,13 @@
 #include "umbrad/cm/cm.h"
 #include "umbrad/cm/id.h"
 #include "umbrad/commands.h"
-#include "umbrad/core/directory.h"
 #include "umbrad/core/life.h"
 #include "umbrad/inject/capture.h"
 #include "umbrad/inject/faults.h"
 #include "umbrad/objects/client.h"
 #include "umbrad/pools.h"
-#include "umbrad/port/counter_files.h"
 #include "umbrad/port/counters.h"
-#include "umbrad/port/sysfs.h"
+#include "umbrad/port/host_tree.h"
 #include "umbrad/resources.h"
 #include "umbrad/roce/wire.h"
 #include "umbrad/show.h"
@@ -62,26 +60,6 @@ static int handle_capture(struct request *req)
 	return capture_start(req, capture_step, channel_reap_fully);
 }
 
-static int handle_enter_host(struct request *req)
-{
-	const uint32_t *index = req->in;
-	struct host *host = host_find(*index);
-	int err;
-
-	if (!host)
-		return request_refuse(req, ENODEV, "the fabric has no host %u", *index + 1);
-	if (host->has_tree)
-		return 0;
-	err = sysfs_create(host);
-	if (!err)
-		err = counter_files_create(host);
-	if (err)
-		return request_refuse(req, err, "cannot write the sysfs tree of host %u: %s%s",
-				      *index + 1, strerror(err), umbra_fabric_advice(err));
-	directory_watch_below(sysfs_root(host).text);
-	return 0;
-}
-
 static int handle_retire(struct request *req)
 {
 	const int32_t *shell = req->in;
@@ -113,7 +91,7 @@ static int handle_down(struct request *req)
 }
 
 static const struct conn_op tool_ops[] = {
-	[UMBRA_TOOL_ENTER_HOST] = { .handle = handle_enter_host, .in_len = sizeof(uint32_t) },
+	[UMBRA_TOOL_ENTER_HOST] = { .handle = host_tree_request, .in_len = sizeof(uint32_t) },
 	[UMBRA_TOOL_RETIRE] = { .handle = handle_retire, .in_len = sizeof(int32_t) },
 	[UMBRA_TOOL_UP] = { .handle = handle_up },
 	[UMBRA_TOOL_DOWN] = { .handle = handle_down, .out_len = sizeof(uint32_t) },

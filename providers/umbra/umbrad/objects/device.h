@@ -94,7 +94,8 @@ struct host {
 	unsigned int index; /* in the fabric; users count from 1 */
 	unsigned int num_devices;
 	struct device *devices;
-	bool has_tree; /* a program has run on it, and so its sysfs tree has been written */
+	bool has_tree; /* a program has run on it, and so its sysfs tree is kept */
+	unsigned int tree_steps_left; /* while that is first written: see port/host_tree.c */
 };
 
 /* Those of the whole fabric, host by host. */

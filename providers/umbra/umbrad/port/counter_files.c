@@ -161,28 +161,28 @@ static int restore(struct port *port, unsigned int counter)
 	return err;
 }
 
-static int for_files_of(struct host *host, int (*act)(struct port *port, unsigned int counter))
+static int for_files_of(struct port *port, int (*act)(struct port *port, unsigned int counter))
 {
 	int err = 0;
 
-	for (unsigned int device = 0; host->has_tree && device < host->num_devices; device++)
-		for (unsigned int i = 0; !err && i < PORT_COUNTERS; i++)
-			err = act(host->devices[device].ports, i);
+	for (unsigned int i = 0; !err && port->device->host->has_tree && i < PORT_COUNTERS; i++)
+		err = act(port, i);
 	return err;
 }
 
 static int for_all_files(int (*act)(struct port *port, unsigned int counter))
 {
+	struct port *port;
 	int err = 0;
 
-	for (unsigned int i = 0; !err && host_find(i); i++)
-		err = for_files_of(host_find(i), act);
+	TAILQ_FOREACH(port, &all_ports, link)
+		err = err ? err : for_files_of(port, act);
 	return err;
 }
 
-int counter_files_create(struct host *host)
+int counter_files_create(struct port *port)
 {
-	return for_files_of(host, adopt);
+	return for_files_of(port, adopt);
 }
 
 static void lease_broken(struct loop_watch *watch, uint32_t events)

@@ -23,7 +23,7 @@ int counter_files_restore(void);
 /* Lets the readers in. Creates no file, so it cannot get in the way of the directory's removal. */
 void counter_files_write(struct port *port, const uint64_t values[PORT_COUNTERS]);
 
-/* For a host whose tree has been written since counter_files_init(). Returns a positive errno. */
-int counter_files_create(struct host *host);
+/* For a port whose tree has been written since counter_files_init(). Returns a positive errno. */
+int counter_files_create(struct port *port);
 
 #endif

@@ -468,16 +468,20 @@ static void note_mtime(struct device *device)
 		device->sysfs.mtime = st.st_mtim;
 }
 
+int sysfs_create_device(struct device *device)
+{
+	int err = write_all(device);
+
+	note_mtime(device);
+	return err;
+}
+
 int sysfs_create(struct host *host)
 {
 	int err = 0;
 
-	host->has_tree = true;
-	for (unsigned int i = 0; !err && i < host->num_devices; i++) {
-		err = write_all(&host->devices[i]);
-		note_mtime(&host->devices[i]);
-	}
-	host->has_tree = !err;
+	for (unsigned int i = 0; !err && i < host->num_devices; i++)
+		err = sysfs_create_device(&host->devices[i]);
 	return err;
 }
 

@@ -20,7 +20,8 @@ uint64_t sysfs_node_guid(void);
  */
 int sysfs_init(void);
 
-/* Writes @host's part of the tree, and sets has_tree. Nothing is written for a host without one. */
+/* These write their part of the tree. The host must have has_tree, or no GID is written. */
+int sysfs_create_device(struct device *device);
 int sysfs_create(struct host *host);
 int sysfs_write_gids(struct port *port);
 
