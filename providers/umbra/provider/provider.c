@@ -36,6 +36,7 @@ static void umbra_async_event(struct ibv_context *context, struct ibv_async_even
 			umbra_qp_settle_receives(to_umbra_qp(event->element.qp));
 		break;
 	case IBV_EVENT_COMM_EST:
+	case IBV_EVENT_PATH_MIG:
 	case IBV_EVENT_SQ_DRAINED:
 		to_umbra_qp(event->element.qp)->events.reported++;
 		break;

@@ -20,7 +20,8 @@ static bool is_qp_event(uint32_t event)
 {
 	return event == IBV_EVENT_QP_FATAL || event == IBV_EVENT_QP_REQ_ERR ||
 	       event == IBV_EVENT_QP_ACCESS_ERR || event == IBV_EVENT_COMM_EST ||
-	       event == IBV_EVENT_SQ_DRAINED || event == IBV_EVENT_QP_LAST_WQE_REACHED;
+	       event == IBV_EVENT_SQ_DRAINED || event == IBV_EVENT_QP_LAST_WQE_REACHED ||
+	       event == IBV_EVENT_PATH_MIG;
 }
 
 /*

@@ -107,8 +107,21 @@ static void share_address(struct umbra_qp *qp, const struct ibv_ah_attr *attr)
 		umbra_channel_bypass_mailbox(&qp->rq.cq->comp_events);
 }
 
+/* The alternate path takes the place of the primary one. */
+static void migrate(struct umbra_qp *qp)
+{
+	struct ibv_qp_attr *attr = &qp->attr;
+
+	attr->ah_attr = attr->alt_ah_attr;
+	attr->pkey_index = attr->alt_pkey_index;
+	attr->timeout = attr->alt_timeout;
+	share_address(qp, &attr->ah_attr);
+	qp_raise(qp->ctx->view, qp->qpn, qp->shm->serial, IBV_EVENT_PATH_MIG);
+}
+
 static void set_attrs(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int mask, uint64_t state)
 {
+	bool is_armed = qp->attr.path_mig_state != IBV_MIG_MIGRATED && qp->attr.alt_port_num;
 	struct shm_qp *shm = qp->shm;
 
 	refresh_attrs(qp);
@@ -116,6 +129,11 @@ static void set_attrs(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int m
 		if (mask & fields[i].bit)
 			memcpy((char *)&qp->attr + fields[i].offset,
 			       (const char *)attr + fields[i].offset, fields[i].size);
+	/* An adapter waits for a sign that the peer has an alternate path too; this one needs none. */
+	if (qp->attr.path_mig_state == IBV_MIG_REARM && qp->attr.alt_port_num)
+		qp->attr.path_mig_state = IBV_MIG_ARMED;
+	if (is_armed && qp->attr.path_mig_state == IBV_MIG_MIGRATED)
+		migrate(qp);
 	share_attrs(qp);
 
 	if (mask & IBV_QP_QKEY && attr->qkey == CM_QKEY)
@@ -123,7 +141,7 @@ static void set_attrs(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int m
 	if (mask & IBV_QP_PORT)
 		shm->port = umbra_port(qp->ctx, attr->port_num) - qp->ctx->view->fabric->ports;
 	if (mask & IBV_QP_AV)
-		share_address(qp, &attr->ah_attr);
+		share_address(qp, &qp->attr.ah_attr);
 	/* The kernel drops a PSN's high bits too. */
 	if (mask & IBV_QP_RQ_PSN)
 		shm->responder = responder_word(qp_epoch(state), attr->rq_psn, WQ_FIRST_POS);
