@@ -247,6 +247,12 @@ size_t roce_build(const struct roce_packet *packet, uint8_t *to)
 	return size + ROCE_ICRC_BYTES;
 }
 
+void roce_set_pkey(uint8_t *packet, uint16_t pkey)
+{
+	packet[2] = pkey >> 8;
+	packet[3] = pkey;
+}
+
 static void parse_extensions(const uint8_t *at, unsigned int traits, struct roce_packet *packet)
 {
 	if (traits & ROCE_DETH) {

@@ -22,7 +22,9 @@ static inline bool pkey_is_default(uint16_t pkey)
 	return (pkey | 0x8000) == UMBRA_PKEY;
 }
 
+#define LRH_BYTES 8
 #define ROCE_BTH_BYTES 12
+#define BTH_VARIANT_BYTE 4 /* which the ICRC leaves out */
 #define ROCE_ICRC_BYTES 4
 #define ROCE_MAX_HEADERS 44 /* of an XRC atomic */
 #define ROCE_MAX_PACKET (ROCE_MAX_HEADERS + UMBRA_MTU + ROCE_ICRC_BYTES)
@@ -161,6 +163,9 @@ size_t roce_build_headers(const struct roce_packet *packet, uint8_t *to);
  * size. With a NULL payload, the caller puts the payload behind the headers.
  */
 size_t roce_build(const struct roce_packet *packet, uint8_t *to);
+
+/* Puts a packet that has been built, and not yet sealed, in another partition than the default. */
+void roce_set_pkey(uint8_t *packet, uint16_t pkey);
 
 /*
  * Takes @size untrusted bytes apart; the payload stays where it is. Returns EBADMSG, with a

@@ -7,9 +7,6 @@
 
 #include "shm/ip.h"
 
-/* In place of InfiniBand's local route header, the ICRC starts with this many bytes of ones. */
-#define LRH_BYTES 8
-#define BTH_VARIANT_BYTE 4
 #define IPV4_FROM_ID (sizeof(struct iphdr) - offsetof(struct iphdr, id))
 
 /* As CRC-32 writes polynomials: x^0 is the top bit. */
@@ -50,7 +47,7 @@ size_t roce_build_ip(const struct roce_route *route, size_t size, uint8_t *to)
 	return ip + build_udp(route, size, 0, to + ip);
 }
 
-/* What a router may change counts as ones. */
+/* What a router may change counts as ones, and so does the LRH that RoCE lacks. */
 static uint32_t icrc_of(const struct roce_route *route, const uint8_t *packet, size_t size)
 {
 	uint8_t masked[LRH_BYTES + ROCE_MAX_IP_HEADERS + ROCE_BTH_BYTES];

@@ -15,7 +15,10 @@ enum {
 	CAPTURE_FDS,
 };
 
-/* Followed by @captured bytes of an Ethernet frame. The last record has a @length of zero. */
+/*
+ * Followed by @captured bytes of a frame of the fabric's link layer. The last record has a @length
+ * of zero.
+ */
 struct capture_record {
 	union {
 		uint64_t time_ns; /* of CLOCK_REALTIME */

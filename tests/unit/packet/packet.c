@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "packet/route.h"
+#include "packet/frame.h"
 
 #include <cmocka.h>
 
@@ -206,9 +206,31 @@ static void a_cnp_is_as_an_adapter_sends_it(void **state)
 	assert_memory_equal(bytes, expected, sizeof(bytes));
 }
 
+/* The local packet of the InfiniBand specification's section 7.8.4. */
+static void an_infiniband_frame_is_as_the_specification_shows_it(void **state)
+{
+	static const uint8_t expected[] =
+		"\x70\x12\x37\x5c\x00\x0e\x17\xd2"
+		"\x0a\x20\x24\x87\x00\x87\xb1\xb3\x00\x0d\xec\x2a"
+		"\x01\x71\x0a\x1c\x01\x5d\x40\x02\x38\xf2\x7a\x05\x00\x00\x00\x0e"
+		"\xbb\x88\x4d\x85\xfd\x5c\xfb\xa4\x72\x8b\xc0\x69\x0e\xd4\x00\x00"
+		"\x96\x25\xb7\x5a\x45\xfa";
+	const struct frame frame = {
+		.framing = FRAMING_IB_LOCAL, .vl = 7, .sl = 1, .dlid = 0x375c, .slid = 0x17d2
+	};
+	uint8_t bytes[sizeof(expected) - 1] = { 0 };
+	size_t size = sizeof(bytes) - frame_headers_size(&frame) - frame_trailer_size(&frame);
+
+	frame_build_headers(&frame, size, bytes);
+	memcpy(bytes + LRH_BYTES, expected + LRH_BYTES, size - ROCE_ICRC_BYTES);
+	frame_seal(&frame, bytes, size);
+	assert_memory_equal(bytes, expected, sizeof(bytes));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(an_infiniband_frame_is_as_the_specification_shows_it),
 		cmocka_unit_test(a_write_has_the_standard_layout),
 		cmocka_unit_test(every_opcode_comes_back_as_it_was_built),
 		cmocka_unit_test(lengths_that_do_not_suit_the_opcode_are_refused),

@@ -113,7 +113,7 @@ static int finish_capture(int status)
 const struct run_option capture_option = {
 	.name = "capture",
 	.argument = "FILE",
-	.summary = "Write the fabric's traffic to a pcap file, as RoCEv2",
+	.summary = "Write the fabric's traffic to a pcap file",
 	.take = take_path,
 	.start = start_capture,
 	.finish = finish_capture,

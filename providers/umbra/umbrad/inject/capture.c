@@ -3,13 +3,13 @@
 #include "umbrad/inject/capture.h"
 
 #include <bsd/sys/queue.h>
-#include <net/ethernet.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
 #include "proto/capture.h"
 #include "umbrad/core/life.h"
+#include "umbrad/objects/device.h"
 
 #define MAX_CAPTURES 8
 #define CHUNK_BYTES (64u << 10)
@@ -195,12 +195,26 @@ int capture_start(struct request *req,
 	return request_refuse(req, err, "the daemon cannot capture: %s", strerror(err));
 }
 
-/* No frame had one, so it is made from the end of the IP address, as a group's really is. */
+/* For as long as there is a capture. */
+static struct shm_fabric *captured_fabric(void)
+{
+	return LIST_FIRST(&captures)->view->fabric;
+}
+
+/*
+ * No frame had one, so it is made from the end of the IP address, as a group's really is. A port's
+ * link-local GID shares that of the port's own address.
+ */
 static void make_hardware_address(union ibv_gid gid, uint8_t address[ETH_ALEN])
 {
 	static const uint8_t local[] = { 0x02, 0x00 }, group6[] = { 0x33, 0x33 },
 			     group4[] = { 0x01, 0x00, 0x5e };
+	struct shm_fabric *fabric = captured_fabric();
+	struct shm_port *port = port_with_gid(fabric, gid);
+	struct port *owner = port ? port_of_index(port_index(fabric, port)) : NULL;
 
+	if (owner && be64toh(gid.global.interface_id) == port->guid)
+		memcpy(&gid.raw[12], &owner->address, sizeof(owner->address));
 	memcpy(address, gid_is_multicast(gid) ? group6 : local, sizeof(local));
 	memcpy(address + sizeof(local), &gid.raw[12], ETH_ALEN - sizeof(local));
 	if (gid_is_multicast(gid) && gid_is_ipv4(gid)) {
@@ -209,53 +223,84 @@ static void make_hardware_address(union ibv_gid gid, uint8_t address[ETH_ALEN])
 	}
 }
 
-void capture_packet(const struct roce_route *route, const uint8_t *packet, size_t captured,
-		    size_t size)
+/* Writes the headers for a packet of @size, and returns where that goes. */
+static uint8_t *begin_frame(struct frame *frame, size_t size, uint8_t *to)
 {
-	struct {
-		struct capture_record record;
-		struct ether_header ether;
-		uint8_t ip[ROCE_MAX_IP_HEADERS];
-	} head;
+	make_hardware_address(frame->route.dgid, frame->dmac);
+	make_hardware_address(frame->route.sgid, frame->smac);
+	frame_build_headers(frame, size, to);
+	return to + frame_headers_size(frame);
+}
+
+/* Queues the first @captured of a frame's @length bytes. */
+static void record_frame(const uint8_t *bytes, size_t captured, size_t length)
+{
+	struct capture_record record = { .captured = captured, .length = length };
 	struct capture *capture;
 	struct timespec now;
-	size_t headers;
 
-	if (!capture_is_on())
-		return;
-	make_hardware_address(route->dgid, head.ether.ether_dhost);
-	make_hardware_address(route->sgid, head.ether.ether_shost);
-	head.ether.ether_type = htons(gid_is_ipv4(route->sgid) ? ETHERTYPE_IP : ETHERTYPE_IPV6);
-	headers = sizeof(head.ether) + roce_build_ip(route, size, head.ip);
-	captured = min_u64(captured, CAPTURE_MAX_FRAME - headers);
 	clock_gettime(CLOCK_REALTIME, &now);
-	head.record = (struct capture_record){
-		.time_ns = now.tv_sec * NSEC_PER_SEC + now.tv_nsec,
-		.captured = headers + captured,
-		.length = headers + size,
-	};
-	headers += sizeof(head.record);
-
+	record.time_ns = now.tv_sec * NSEC_PER_SEC + now.tv_nsec;
 	LIST_FOREACH(capture, &captures, link) {
-		uint8_t *room =
-			capture->ended ? NULL : reserve(capture, headers + captured, MAX_CHUNKS);
+		uint8_t *room = capture->ended ?
+					NULL :
+					reserve(capture, sizeof(record) + captured, MAX_CHUNKS);
 
 		capture->missed += !room;
 		if (room)
-			memcpy(mempcpy(room, &head, headers), packet, captured);
+			memcpy(mempcpy(room, &record, sizeof(record)), bytes, captured);
 	}
+}
+
+void capture_packet(const struct roce_route *route, const uint8_t *packet, size_t size)
+{
+	static uint8_t bytes[CAPTURE_MAX_FRAME];
+	size_t headers, captured;
+
+	if (!capture_is_on())
+		return;
+	headers = begin_frame(&(struct frame){ .route = *route }, size, bytes) - bytes;
+	captured = min_u64(size, sizeof(bytes) - headers);
+	memcpy(bytes + headers, packet, captured);
+	record_frame(bytes, headers + captured, headers + size);
+}
+
+void capture_framed(struct frame *frame, const struct roce_packet *packet)
+{
+	size_t size = roce_packet_size(packet), headers = frame_headers_size(frame);
+	size_t length = headers + size + frame_trailer_size(frame);
+	uint8_t bytes[FRAME_MAX_SIZE];
+
+	if (!capture_is_on())
+		return;
+	roce_build(packet, begin_frame(frame, size, bytes));
+	roce_set_pkey(bytes + headers, frame->pkey);
+	/* The sender has died, or taken its buffer away. */
+	if (packet->length && !packet->payload) {
+		record_frame(bytes, headers + roce_headers_size(packet->opcode), length);
+		return;
+	}
+	frame_seal(frame, bytes, size);
+	record_frame(bytes, length, length);
+}
+
+static uint16_t lid_of(union ibv_gid gid)
+{
+	struct shm_port *port = port_with_gid(captured_fabric(), gid);
+
+	return port ? port_lid(captured_fabric(), port) : 0;
 }
 
 void capture_unsent(const struct roce_route *route, const struct roce_packet *packet)
 {
-	uint8_t bytes[ROCE_MAX_PACKET];
-	size_t size = roce_build(packet, bytes);
+	struct frame frame = { .route = *route, .pkey = UMBRA_PKEY };
 
-	/* The sender has died, or taken its buffer away: the frame is cut short. */
-	if (packet->length && !packet->payload) {
-		capture_packet(route, bytes, roce_headers_size(packet->opcode), size);
+	if (!capture_is_on())
 		return;
+	if (adapter_is_infiniband(&captured_fabric()->settings.adapter)) {
+		frame.framing = FRAMING_IB_LOCAL;
+		frame.slid = lid_of(route->sgid);
+		frame.dlid = lid_of(route->dgid);
 	}
-	roce_seal(route, bytes, size);
-	capture_packet(route, bytes, size, size);
+	capture_framed(&frame, packet);
 }

@@ -7,7 +7,7 @@
 #define UMBRA_DAEMON_INJECT_CAPTURE_H
 
 #include "engine/request.h"
-#include "packet/route.h"
+#include "packet/frame.h"
 #include "umbrad/core/conn.h"
 
 #define FIRST_SOURCE_PORT 0xc000
@@ -25,11 +25,16 @@ bool capture_is_on(void);
 /* Whether requests should pause for a reader that lags, but is still reading. */
 bool capture_is_behind(void);
 
-/* Records the first @captured of a packet's @size bytes, which count from its BTH. */
-void capture_packet(const struct roce_route *route, const uint8_t *packet, size_t captured,
-		    size_t size);
+/* Records a packet of the wire, whose @size bytes count from its BTH. */
+void capture_packet(const struct roce_route *route, const uint8_t *packet, size_t size);
 
-/* Builds and records one that stays within this host. It is cut short if its payload is NULL. */
+/*
+ * Builds and records one that stays within the fabric, and gives @frame its MAC addresses. It is cut
+ * short if its payload is NULL.
+ */
+void capture_framed(struct frame *frame, const struct roce_packet *packet);
+
+/* The same in the default partition: as RoCEv2, or on InfiniBand between the GIDs' ports' LIDs. */
 void capture_unsent(const struct roce_route *route, const struct roce_packet *packet);
 
 /* Every packet of a QP has the same. */

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Within a host nothing is sent. These are the packets that two adapters would have exchanged. */
+/* Within a fabric nothing is sent. These are the packets that two adapters would have exchanged. */
 #include "engine/datagram.h"
 #include "engine/engine.h"
 #include "umbrad/inject/capture.h"
@@ -10,7 +10,7 @@
 struct exchange {
 	struct step step; /* a copy, for reading the requester's buffers */
 	const struct request_msg *msg;
-	struct roce_route there, back;
+	struct frame there, back;
 	struct roce_packet request; /* what all its packets share */
 	uint8_t service;
 	uint32_t mtu;
@@ -55,7 +55,7 @@ static void emit_data(struct exchange *x, uint32_t end)
 		packet.ack_request &= last;
 		packet.payload = readable ? block + at : NULL;
 		packet.length = min_u64(end - offset, x->mtu);
-		capture_unsent(read ? &x->back : &x->there, &packet);
+		capture_framed(read ? &x->back : &x->there, &packet);
 		offset += packet.length;
 	} while (offset < end);
 }
@@ -65,7 +65,7 @@ static void emit_request(struct exchange *x, uint32_t end)
 	if (roce_traits(x->request.opcode) & ROCE_PAYLOAD)
 		emit_data(x, end);
 	else if (!x->start)
-		capture_unsent(&x->there, &x->request);
+		capture_framed(&x->there, &x->request);
 }
 
 static void emit_success(struct exchange *x)
@@ -86,7 +86,7 @@ static void emit_success(struct exchange *x)
 	}
 	ack.psn = msg->psn + msg->packets - 1;
 	if (request_ends(msg))
-		capture_unsent(&x->back, &ack);
+		capture_framed(&x->back, &ack);
 }
 
 /* The packet that got no further, and the answer with @syndrome unless that is ROCE_ACK. */
@@ -98,7 +98,7 @@ static void emit_setback(struct exchange *x, uint8_t syndrome)
 	nak.syndrome = syndrome;
 	nak.msn--;
 	if (syndrome != ROCE_ACK)
-		capture_unsent(&x->back, &nak);
+		capture_framed(&x->back, &nak);
 }
 
 /* The engine tries a waiting request at any time; an adapter would once in each @period_ns. */
@@ -142,11 +142,14 @@ static void describe_datagram(struct exchange *x)
 {
 	const struct send_wqe *wqe = &x->msg->wqe;
 
-	x->there.sgid = datagram_sgid(x->step.view->fabric, x->msg);
-	x->there.dgid = datagram_dgid(wqe);
-	x->there.flow_label = wqe->path.flow_label;
-	x->there.traffic_class = wqe->path.traffic_class;
-	x->there.hop_limit = wqe->path.hop_limit;
+	x->there.route.sgid = datagram_sgid(x->step.view->fabric, x->msg);
+	x->there.route.dgid = datagram_dgid(wqe);
+	x->there.route.flow_label = wqe->path.flow_label;
+	x->there.route.traffic_class = wqe->path.traffic_class;
+	x->there.route.hop_limit = wqe->path.hop_limit;
+	x->there.framing = wqe->path.framing;
+	x->there.dlid = wqe->path.dlid;
+	x->there.sl = wqe->path.sl;
 	x->request.dest_qpn = wqe->remote_qpn;
 	x->request.qkey = wqe->qkey & OWN_QKEY ? x->msg->from->qkey : wqe->qkey;
 	x->mtu = UMBRA_MTU;
@@ -159,6 +162,7 @@ static void describe_datagram(struct exchange *x)
 
 static void describe(struct exchange *x, uint32_t qp_type)
 {
+	struct shm_fabric *fabric = x->step.view->fabric;
 	const struct request_msg *msg = x->msg;
 
 	x->service = roce_service_of(qp_type);
@@ -166,7 +170,14 @@ static void describe(struct exchange *x, uint32_t qp_type)
 	x->length = msg->length;
 	x->start = msg->offset;
 	x->end = msg->offset + msg->part;
-	x->there = (struct roce_route){
+	x->there = (struct frame){
+		.framing = msg->from->framing,
+		.slid = request_slid(fabric, msg),
+		.dlid = msg->from->dlid,
+		.sl = msg->from->sl,
+		.pkey = pkey_at(fabric, msg->from->pkey_index),
+	};
+	x->there.route = (struct roce_route){
 		.sgid = gid_load(&msg->from->sgid),
 		.dgid = gid_load(&msg->from->dgid),
 		.flow_label = msg->from->flow_label,
@@ -182,10 +193,23 @@ static void describe(struct exchange *x, uint32_t qp_type)
 	if (qp_type == IBV_QPT_UD)
 		describe_datagram(x);
 
-	x->there.source_port = capture_source_port(msg->from_qpn, x->request.dest_qpn);
+	x->there.route.source_port = capture_source_port(msg->from_qpn, x->request.dest_qpn);
+}
+
+static void describe_way_back(struct exchange *x)
+{
+	struct shm_qp *peer = view_object(x->step.view, SHM_QP, x->msg->to_qpn);
+
 	x->back = x->there;
-	x->back.sgid = x->there.dgid;
-	x->back.dgid = x->there.sgid;
+	x->back.route.sgid = x->there.route.dgid;
+	x->back.route.dgid = x->there.route.sgid;
+	x->back.slid = x->there.dlid;
+	x->back.dlid = x->there.slid;
+	if (!peer || !framing_has_lids(x->there.framing))
+		return;
+	x->back.framing = peer->framing == FRAMING_IB_GLOBAL ? FRAMING_IB_GLOBAL : FRAMING_IB_LOCAL;
+	x->back.sl = peer->sl;
+	x->back.pkey = pkey_at(x->step.view->fabric, peer->pkey_index);
 }
 
 void capture_step(const struct step *step, const struct request_msg *msg, int outcome)
@@ -200,6 +224,7 @@ void capture_step(const struct step *step, const struct request_msg *msg, int ou
 	x.step.guards[GUARD_RESPONDER].word = NULL;
 	x.step.guards[GUARD_SRQ].word = NULL;
 	describe(&x, type);
+	describe_way_back(&x);
 
 	if (qp_type_is_reliable(type))
 		emit_reliable(&x, outcome);

@@ -211,7 +211,7 @@ void wire_send(struct wire_socket *sock, const struct roce_route *route, uint32_
 	/* The ID that the system gives to this segment, for a socket that is not connected. */
 	burst.route.ip_id = burst.count;
 	roce_seal(&burst.route, bytes, size);
-	capture_packet(&burst.route, bytes, size, size);
+	capture_packet(&burst.route, bytes, size);
 	if (faults_lose_packet(sock->address.port, qpn, &route->dgid))
 		return;
 	burst.count++;

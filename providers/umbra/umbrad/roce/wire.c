@@ -67,7 +67,7 @@ void wire_receive(struct wire_socket *sock, struct roce_route *route, const uint
 
 	if (intact && faults_lose_packet(port, packet.dest_qpn, &route->sgid))
 		return;
-	capture_packet(route, bytes, size, size);
+	capture_packet(route, bytes, size);
 	sock->counters[WIRE_RECEIVED]++;
 	if (err)
 		drop(sock, route, err == EACCES ? WIRE_STRAY : WIRE_MALFORMED, why);
