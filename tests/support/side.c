@@ -46,15 +46,21 @@ static unsigned int side_count;
 static struct ibv_context *hosts[2];
 static pid_t settler;
 
-struct ibv_context *open_device(void)
+struct ibv_context *open_device_at(unsigned int place)
 {
 	struct ibv_device **list = expect_created(ibv_get_device_list(NULL));
 	struct ibv_context *context;
 
-	expect_true(list[0]);
-	context = expect_created(ibv_open_device(list[0]));
+	for (unsigned int i = 0; i <= place; i++)
+		expect_true(list[i]);
+	context = expect_created(ibv_open_device(list[place]));
 	ibv_free_device_list(list);
 	return context;
+}
+
+struct ibv_context *open_device(void)
+{
+	return open_device_at(0);
 }
 
 void *map_private(size_t size, int prot)
@@ -246,14 +252,27 @@ static void choose_host(struct side *side)
 		expect_ok(setenv("UMBRA_DIR", far_dir, true));
 		side->gid.raw[15]++;
 	}
+}
+
+/* Only the first device of RoCE has an address that is known beforehand. */
+static void find_address(struct side *side)
+{
+	struct ibv_port_attr port;
+
+	expect_ok(ibv_query_port(side->context, PORT, &port));
+	side->lid = port.lid;
+	if (side->lid || side->config.device)
+		expect_ok(ibv_query_gid(side->context, PORT, 0, &side->gid));
 	side->attr.ah_attr.grh.dgid = side->gid;
+	side->attr.ah_attr.dlid = side->lid;
 }
 
 static void open_step(struct side *side, void *arg)
 {
 	choose_host(side);
 	side->buf = map_buffer(side, side->config.size + 2 * MARGIN) + MARGIN;
-	side->context = open_device();
+	side->context = open_device_at(side->config.device);
+	find_address(side);
 	side->pd = expect_created(ibv_alloc_pd(side->context));
 	if (side->config.channel)
 		side->channel = expect_created(ibv_create_comp_channel(side->context));
@@ -400,6 +419,7 @@ static void aim(struct side *side, struct side *remote)
 	side->attr.dest_qp_num = remote->qp_num;
 	side->attr.rq_psn = remote->attr.sq_psn;
 	side->attr.ah_attr.grh.dgid = remote->gid;
+	side->attr.ah_attr.dlid = remote->lid;
 }
 
 void sides_introduce(struct side *a, struct side *b)

@@ -28,6 +28,7 @@
 #define MARGIN 4096L
 
 struct side_config {
+	unsigned int device; /* its place in ibv_get_device_list() */
 	size_t size; /* of the buffer */
 	bool shareable; /* it maps a memfd, as all do if UMBRA_TEST_SHAREABLE is set */
 	bool movable; /* it is ordinary memory, likewise with UMBRA_TEST_MOVABLE; else unmovable */
@@ -51,6 +52,7 @@ struct side {
 	struct ibv_qp_attr attr; /* what side_move() applies */
 
 	union ibv_gid gid;
+	uint16_t lid;
 	uint32_t qp_num;
 	uint32_t srq_num;
 	uint32_t lkey;
@@ -79,6 +81,7 @@ struct pair {
 };
 
 struct ibv_context *open_device(void);
+struct ibv_context *open_device_at(unsigned int place);
 void *map_private(size_t size, int prot);
 /* Private memory that stays where it is when it is registered, and so is reached by address. */
 void *map_unmovable(size_t size);
