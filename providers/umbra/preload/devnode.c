@@ -19,6 +19,7 @@
 #include "preload/core/counters.h"
 #include "preload/devnode.h"
 #include "preload/host/self.h"
+#include "preload/umad.h"
 #include "preload/uverbs.h"
 #include "proto/cm.h"
 #include "proto/import.h"
@@ -28,11 +29,33 @@
 #define STAND_IN "/dev/null"
 
 /* Three bits of a stamp tell the devices apart. */
-#define UVERBS_NODE(num, bits)                                                                \
-	{                                                                                     \
-		"/" NODE_DIR "/" UVERBS_PREFIX #num, UVERBS_MAJOR, UVERBS_MINOR + (num),      \
-			S_IFREG | S_ISVTX | (bits), 0, uverbs_open, uverbs_command, (num) > 0 \
+#define UVERBS_NODE(num, bits)                                                                    \
+	{                                                                                         \
+		"/" NODE_DIR "/" UVERBS_PREFIX #num, UVERBS_MAJOR, UVERBS_MINOR + (num),          \
+			S_IFREG | S_ISVTX | (bits), 0, open_uverbs, uverbs_command, ioctl_uverbs, \
+			(num) > 0                                                                 \
 	}
+
+#define UMAD_NODE(num, bits)                                                                     \
+	{                                                                                        \
+		"/" NODE_DIR "/" UMAD_PREFIX #num, UMAD_MAJOR, num, S_IFSOCK | S_ISVTX | (bits), \
+			1, umad_open, umad_write, umad_ioctl, true                               \
+	}
+
+static int open_uverbs(unsigned int minor, int flags, int *fd)
+{
+	return uverbs_open(flags, fd);
+}
+
+static int ioctl_uverbs(int fd, unsigned long request, void *arg)
+{
+	return arg && uverbs_ioctl(request, arg) ? 0 : ENOTTY;
+}
+
+static int open_cm(unsigned int minor, int flags, int *fd)
+{
+	return cm_open(flags, fd);
+}
 
 static const struct devnode {
 	const char *name;
@@ -40,8 +63,9 @@ static const struct devnode {
 	unsigned int minor;
 	mode_t stamp; /* no execute bits, which vm.memfd_noexec can forbid */
 	nlink_t nlink;
-	int (*open)(int flags, int *fd);
+	int (*open)(unsigned int minor, int flags, int *fd);
 	int (*command)(int fd, const void *buf, size_t len);
+	int (*ioctl)(int fd, unsigned long request, void *arg); /* or NULL */
 	bool optional; /* not every fabric has it */
 } nodes[] = {
 	UVERBS_NODE(0, 0642),
@@ -52,8 +76,16 @@ static const struct devnode {
 	UVERBS_NODE(5, 0646),
 	UVERBS_NODE(6, 0662),
 	UVERBS_NODE(7, 0666),
-	{ "/" NODE_DIR "/" CM_NAME, CM_MAJOR, CM_MINOR, S_IFSOCK | S_ISVTX | 0642, 1, cm_open,
-	  cm_command, false },
+	{ "/" NODE_DIR "/" CM_NAME, CM_MAJOR, CM_MINOR, S_IFSOCK | S_ISVTX | 0642, 1, open_cm,
+	  cm_command, NULL, false },
+	UMAD_NODE(0, 0402),
+	UMAD_NODE(1, 0406),
+	UMAD_NODE(2, 0422),
+	UMAD_NODE(3, 0426),
+	UMAD_NODE(4, 0442),
+	UMAD_NODE(5, 0446),
+	UMAD_NODE(6, 0462),
+	UMAD_NODE(7, 0466),
 };
 
 /* What it has opened outlasts a clearenv(). */
@@ -101,7 +133,7 @@ static bool is_like_memfd(dev_t dev, nlink_t nlink)
 
 static const struct devnode *node_stamped(dev_t dev, mode_t mode, nlink_t nlink, uint64_t size)
 {
-	for (size_t i = 0; !size && i < ARRAY_SIZE(nodes); i++)
+	for (size_t i = 0; !size && (mode & S_ISVTX) && i < ARRAY_SIZE(nodes); i++)
 		if (mode == nodes[i].stamp && (started_in_fabric || tree_fabric()) &&
 		    (nlink == nodes[i].nlink || is_like_memfd(dev, nlink)))
 			return &nodes[i];
@@ -125,7 +157,7 @@ static int node_open(const struct devnode *node, int flags)
 	if ((flags & O_CREAT) && (flags & O_EXCL))
 		return fail(EEXIST);
 
-	err = node->open(flags, &fd);
+	err = node->open(node->minor, flags, &fd);
 	if (err)
 		return fail(err);
 	if (syscall(SYS_fchmod, fd, node->stamp & ALLPERMS) ||
@@ -257,12 +289,30 @@ ssize_t devnode_after_failed_write(int fd, const void *buf, size_t len, int old_
 int devnode_after_failed_ioctl(int fd, unsigned long request, void *arg, int old_errno)
 {
 	const struct devnode *node;
+	int err = errno;
 
-	if (errno != ENOTTY || _IOC_TYPE(request) != RDMA_IOCTL_MAGIC || !arg)
+	/* On a socket, an older kernel reads the argument before it looks at the request. */
+	if ((err != ENOTTY && err != EFAULT) || _IOC_TYPE(request) != RDMA_IOCTL_MAGIC)
 		return -1;
 	node = node_of(fd);
-	if (!node || node->open != uverbs_open || !uverbs_ioctl(request, arg))
-		return fail(ENOTTY);
+	err = node && node->ioctl ? node->ioctl(fd, request, arg) : err;
+	if (err)
+		return fail(err);
 	errno = old_errno;
 	return 0;
+}
+
+bool devnode_reads(int fd, void *buf, size_t len, ssize_t *ret)
+{
+	int old_errno = errno, err;
+	const struct devnode *node = umad_is_in_use() ? node_of(fd) : NULL;
+	size_t got = 0;
+
+	errno = old_errno;
+	if (!node || node->open != umad_open)
+		return false;
+	err = umad_read(fd, buf, len, &got);
+	errno = err ? err : old_errno;
+	*ret = err ? -1 : (ssize_t)got;
+	return true;
 }

@@ -46,4 +46,7 @@ int devnode_after_statx(int ret, const char *name, struct statx *stx);
 ssize_t devnode_after_failed_write(int fd, const void *buf, size_t len, int old_errno);
 int devnode_after_failed_ioctl(int fd, unsigned long request, void *arg, int old_errno);
 
+/* Returns true if it has answered a read() itself, with the result in @ret. */
+bool devnode_reads(int fd, void *buf, size_t len, ssize_t *ret);
+
 #endif

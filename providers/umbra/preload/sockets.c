@@ -6,6 +6,7 @@
 #include <limits.h>
 
 #include "preload/core/real.h"
+#include "preload/devnode.h"
 #include "preload/events.h"
 #include "preload/host/network.h"
 #include "preload/netlink/dump.h"
@@ -90,32 +91,50 @@ EXPORT ssize_t writev(int fd, const struct iovec *parts, int count)
 	return ret < 0 ? netlink_after_failed_send(fd, &msg, old_errno) : ret;
 }
 
-/* Defines a call that receives with no address. Unless a dump is pending it only passes on. */
-#define DEFINE_RECEIVE(name, real, parameters, ...) \
-	EXPORT ssize_t name parameters              \
-	{                                           \
-		ssize_t ret;                        \
-                                                    \
-		if (!dump_is_pending())             \
-			return real(__VA_ARGS__);   \
-		ret = real(__VA_ARGS__);            \
-		dump_continue(fd);                  \
-		return ret;                         \
+static ssize_t read_watched(int fd, void *buf, size_t len)
+{
+	ssize_t ret;
+
+	return devnode_reads(fd, buf, len, &ret) ? ret : events_read(fd, buf, len);
+}
+
+static ssize_t read_chk_watched(int fd, void *buf, size_t len, size_t room)
+{
+	ssize_t ret;
+
+	return len <= room && devnode_reads(fd, buf, len, &ret) ?
+		       ret :
+		       REAL(__read_chk)(fd, buf, len, room);
+}
+
+/* Defines a call that receives with no address. Unless receives are watched it only passes on. */
+#define DEFINE_RECEIVE(name, real, watched, parameters, ...) \
+	EXPORT ssize_t name parameters                       \
+	{                                                    \
+		ssize_t ret;                                 \
+                                                             \
+		if (!receives_are_watched())                 \
+			return real(__VA_ARGS__);            \
+		ret = watched(__VA_ARGS__);                  \
+		dump_continue(fd);                           \
+		return ret;                                  \
 	}
 
 /* clang-format off */
-DEFINE_RECEIVE(read, events_read, (int fd, void *buf, size_t len), fd, buf, len)
-DEFINE_RECEIVE(__read_chk, REAL(__read_chk), (int fd, void *buf, size_t len, size_t room),
-	       fd, buf, len, room)
-DEFINE_RECEIVE(readv, REAL(readv), (int fd, const struct iovec *parts, int count), fd, parts, count)
-DEFINE_RECEIVE(recv, REAL(recv), (int fd, void *buf, size_t len, int flags), fd, buf, len, flags)
-DEFINE_RECEIVE(__recv_chk, REAL(__recv_chk), (int fd, void *buf, size_t len, size_t room, int flags),
-	       fd, buf, len, room, flags)
+DEFINE_RECEIVE(read, events_read, read_watched, (int fd, void *buf, size_t len), fd, buf, len)
+DEFINE_RECEIVE(__read_chk, REAL(__read_chk), read_chk_watched,
+	       (int fd, void *buf, size_t len, size_t room), fd, buf, len, room)
+DEFINE_RECEIVE(readv, REAL(readv), REAL(readv),
+	       (int fd, const struct iovec *parts, int count), fd, parts, count)
+DEFINE_RECEIVE(recv, REAL(recv), REAL(recv),
+	       (int fd, void *buf, size_t len, int flags), fd, buf, len, flags)
+DEFINE_RECEIVE(__recv_chk, REAL(__recv_chk), REAL(__recv_chk),
+	       (int fd, void *buf, size_t len, size_t room, int flags), fd, buf, len, room, flags)
 /* clang-format on */
 
 static ssize_t received(ssize_t ret, int fd, void *from, socklen_t room, const socklen_t *len)
 {
-	if (dump_is_pending())
+	if (receives_are_watched())
 		dump_continue(fd);
 	if (ret >= 0 && room)
 		netlink_after_receive(fd, from, room, *len);
@@ -159,7 +178,7 @@ EXPORT int recvmmsg(int fd, struct mmsghdr *msgs, unsigned int count, int flags,
 		if (msgs[i].msg_hdr.msg_name && msgs[i].msg_hdr.msg_namelen < room)
 			room = msgs[i].msg_hdr.msg_namelen;
 	ret = REAL(recvmmsg)(fd, msgs, count, flags, timeout);
-	if (dump_is_pending())
+	if (receives_are_watched())
 		dump_continue(fd);
 	for (int i = 0; msgs && i < ret; i++)
 		netlink_after_receive(fd, msgs[i].msg_hdr.msg_name, room,

@@ -20,6 +20,7 @@ enum umbra_role {
 	UMBRA_ROLE_CONTEXT, /* an open device: see commands.h */
 	UMBRA_ROLE_EVENTS, /* after the greeting, the daemon alone writes: bare event records */
 	UMBRA_ROLE_CM, /* a process that uses librdmacm: see cm.h */
+	UMBRA_ROLE_UMAD, /* one command to a node for management datagrams: see umad.h */
 	UMBRA_ROLE_COUNT,
 	/*
 	 * Of any build, so this number never changes: asks the daemon to exit. It answers EBUSY if it

@@ -3,7 +3,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 add_library(umbrad-main STATIC ${sources})
-target_link_libraries(umbrad-main PUBLIC umbrad-cm)
+target_link_libraries(umbrad-main PUBLIC umbrad-cm umbrad-mad)
 
 add_executable(umbrad main.c)
 target_link_libraries(umbrad PRIVATE umbrad-main)

@@ -12,16 +12,16 @@
 #include "umbrad/commands.h"
 #include "umbrad/inject/capture.h"
 #include "umbrad/inject/faults.h"
+#include "umbrad/mad/umad.h"
 #include "umbrad/objects/client.h"
 #include "umbrad/objects/file.h"
 #include "umbrad/port/counters.h"
 #include "umbrad/roce/wire.h"
 
 const struct conn_role *const daemon_roles[UMBRA_ROLE_COUNT] = {
-	[UMBRA_ROLE_TOOL] = &tool_role,
-	[UMBRA_ROLE_CONTEXT] = &context_role,
-	[UMBRA_ROLE_EVENTS] = &events_role,
-	[UMBRA_ROLE_CM] = &cm_role,
+	[UMBRA_ROLE_TOOL] = &tool_role,	    [UMBRA_ROLE_CONTEXT] = &context_role,
+	[UMBRA_ROLE_EVENTS] = &events_role, [UMBRA_ROLE_CM] = &cm_role,
+	[UMBRA_ROLE_UMAD] = &umad_role,
 };
 
 static int duplicate(int fd, int *copy)
@@ -116,5 +116,6 @@ int daemon_setup(const struct fabric_settings *settings, uint64_t node_guid)
 	object_init(&view);
 	client_init(&view);
 	wire_init(&settings->wire);
+	umad_init();
 	return hazard_reserve(&view);
 }

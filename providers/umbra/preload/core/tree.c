@@ -11,11 +11,13 @@
 #include "base/util.h"
 #include "proto/cm.h"
 #include "proto/devnode.h"
+#include "proto/umad.h"
 #include "runtime/hosts.h"
 
 const char *const tree_grafts[TREE_GRAFTS] = {
 	"/" NODE_DIR,
 	"/sys/class/infiniband",
+	"/sys/" UMAD_CLASS,
 	"/sys/class/infiniband_verbs",
 	"/sys/class/misc/" CM_NAME,
 	"/sys/devices/" ADAPTER_NAME,
@@ -242,7 +244,8 @@ static bool is_landmark(const char *component)
 		return is_within(component, CM_NAME);
 	case 'u':
 		return is_within(component, ADAPTER_NAME) ||
-		       path_starts_with(component, UVERBS_PREFIX);
+		       path_starts_with(component, UVERBS_PREFIX) ||
+		       path_starts_with(component, UMAD_PREFIX);
 	default:
 		return false;
 	}

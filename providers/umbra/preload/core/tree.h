@@ -11,7 +11,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#define TREE_GRAFTS 6
+#define TREE_GRAFTS 7
 
 /* The names of the grafts. */
 extern const char *const tree_grafts[TREE_GRAFTS];

@@ -20,8 +20,6 @@ static struct dump {
 	} head;
 } dumps[MAX_DUMPS];
 
-atomic_uint dumps_under_way;
-
 void entries_release(struct entries *entries)
 {
 	if (entries->data)
@@ -61,7 +59,7 @@ static int send_entries(struct dump *dump, size_t len)
 static void finish(struct dump *dump)
 {
 	entries_release(&dump->entries);
-	dumps_under_way--;
+	receive_watchers--;
 	dump->socket = 0;
 }
 
@@ -99,7 +97,7 @@ static struct dump *take_place(uint64_t socket)
 		if (dump->socket || pthread_mutex_trylock(&dump->lock))
 			continue;
 		if (!dump->socket) {
-			dumps_under_way++;
+			receive_watchers++;
 			dump->socket = socket;
 			return dump;
 		}

@@ -6,8 +6,7 @@
 #ifndef UMBRA_PRELOAD_NETLINK_DUMP_H
 #define UMBRA_PRELOAD_NETLINK_DUMP_H
 
-#include <stdatomic.h>
-
+#include "preload/core/watch.h"
 #include "preload/netlink/stand_in.h"
 #include "proto/nlmsg.h"
 
@@ -26,15 +25,7 @@ void entries_release(struct entries *entries);
  */
 int dump_start(const struct stand_in *sock, const struct nlmsg *head, struct entries *entries);
 
-extern __attribute__((visibility("hidden"))) atomic_uint dumps_under_way;
-
-/* Whether a receive must be followed by dump_continue(). Every read() asks. */
-static inline bool dump_is_pending(void)
-{
-	return __builtin_expect(atomic_load_explicit(&dumps_under_way, memory_order_relaxed), 0);
-}
-
-/* Takes any descriptor. Keeps errno. */
+/* Must follow each receive while receives_are_watched(). Takes any descriptor. Keeps errno. */
 void dump_continue(int fd) __attribute__((cold));
 
 #endif

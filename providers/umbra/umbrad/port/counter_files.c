@@ -227,13 +227,17 @@ static void show(struct port *port, unsigned int counter, uint64_t value)
 		close(fd);
 }
 
+uint64_t counter_file_value(const struct port *port, enum port_counter counter, uint64_t sum)
+{
+	return port->sysfs.bases[counter] + (counter <= COUNTER_RCV_DATA ? sum / 4 : sum);
+}
+
 void counter_files_write(struct port *port, const uint64_t values[PORT_COUNTERS])
 {
 	if (!reader_waits || !port->device->host->has_tree)
 		return;
 	for (unsigned int i = 0; i < COUNTER_FIRST_UNUSED; i++) {
-		uint64_t value =
-			port->sysfs.bases[i] + (i <= COUNTER_RCV_DATA ? values[i] / 4 : values[i]);
+		uint64_t value = counter_file_value(port, i, values[i]);
 
 		if (value > port->sysfs.shown[i])
 			show(port, i, value);

@@ -26,4 +26,7 @@ void counter_files_write(struct port *port, const uint64_t values[PORT_COUNTERS]
 /* For a port whose tree has been written since counter_files_init(). Returns a positive errno. */
 int counter_files_create(struct port *port);
 
+/* What a file is to show for the @sum that this daemon has counted. */
+uint64_t counter_file_value(const struct port *port, enum port_counter counter, uint64_t sum);
+
 #endif

@@ -155,6 +155,45 @@ static void serve_readers(void)
 	job_start(&for_readers.job);
 }
 
+static void agents_served(struct job *job);
+
+/* For management agents. One that comes while it is under way waits for the next. */
+static struct update for_agents = { .job = { .step = update_step, .done = agents_served } };
+static TAILQ_HEAD(, counter_reader) waiting = TAILQ_HEAD_INITIALIZER(waiting),
+				    being_served = TAILQ_HEAD_INITIALIZER(being_served);
+
+static void serve_agents(void)
+{
+	if (TAILQ_EMPTY(&waiting) || !TAILQ_EMPTY(&being_served))
+		return;
+	TAILQ_CONCAT(&being_served, &waiting, link);
+	tally_begin(&for_agents.tally);
+	job_start(&for_agents.job);
+}
+
+static void agents_served(struct job *job)
+{
+	struct counter_reader *reader;
+
+	tally_end(&for_agents.tally);
+	while ((reader = TAILQ_FIRST(&being_served))) {
+		const uint64_t *sums = for_agents.tally.sums[reader->port->index].values;
+		uint64_t values[PORT_COUNTERS];
+
+		for (unsigned int i = 0; i < PORT_COUNTERS; i++)
+			values[i] = counter_file_value(reader->port, i, sums[i]);
+		TAILQ_REMOVE(&being_served, reader, link);
+		reader->done(reader, values);
+	}
+	serve_agents();
+}
+
+void counters_read(struct counter_reader *reader)
+{
+	TAILQ_INSERT_TAIL(&waiting, reader, link);
+	serve_agents();
+}
+
 int counters_init(void)
 {
 	return counter_files_init(serve_readers);

@@ -29,6 +29,16 @@ void counters_flush(void);
 /* A handler that replies once the files in the sysfs tree are up to date. */
 int counters_update_files(struct request *req);
 
+struct counter_reader {
+	struct port *port;
+	/* Gets what the port's files would show. It may free @reader, but not begin another read. */
+	void (*done)(struct counter_reader *reader, const uint64_t values[PORT_COUNTERS]);
+	TAILQ_ENTRY(counter_reader) link;
+};
+
+/* Calls done() at once or later, with all that had been counted by now. */
+void counters_read(struct counter_reader *reader);
+
 extern const struct listing_table port_table;
 
 #endif

@@ -12,6 +12,7 @@
 
 #include "proto/cm.h"
 #include "proto/devnode.h"
+#include "proto/umad.h"
 #include "runtime/log.h"
 #include "shm/port.h"
 #include "umbrad/core/directory.h"
@@ -42,6 +43,8 @@
 
 /* Programs find a device by the last few of its links. */
 #define PUBLISHING_LINKS 2
+
+#define NODE_DESCRIPTION_SIZE 64
 
 struct sysfs_file {
 	const char *name;
@@ -304,6 +307,54 @@ static int write_uverbs(const struct device *device)
 	return err ? err : put_files(device->sysfs.uverbs_dir.text, files);
 }
 
+static struct sysfs_text umad_dir(const struct device *device)
+{
+	return format("%s/infiniband_mad/" UMAD_PREFIX "%u", device->sysfs.parent.text,
+		      device->num);
+}
+
+static struct sysfs_text umad_link(const struct device *device)
+{
+	return format("%s" UMAD_CLASS "/" UMAD_PREFIX "%u", sys_of(device->host).text, device->num);
+}
+
+/* There is no issm node beside it, as the fabric has its subnet manager. */
+static int write_umad(const struct device *device)
+{
+	const struct sysfs_text sys = sys_of(device->host), dir = umad_dir(device);
+	const struct sysfs_text dev = format("%u:%u", UMAD_MAJOR, device->num);
+	const struct sysfs_file files[] = {
+		{ "dev", dev.text },
+		{ "ibdev", device->name },
+		{ "port", TEXT(UMBRA_PORT) },
+		{ 0 },
+	};
+	int err = put_file(
+		format("%s../" NODE_DIR "/" UMAD_PREFIX "%u", sys.text, device->num).text, "");
+
+	if (!err)
+		err = put_file(format("%s" UMAD_CLASS "/abi_version", sys.text).text,
+			       TEXT(IB_USER_MAD_ABI_VERSION));
+	if (!err)
+		err = put_files(dir.text, files);
+	if (err || device->removals)
+		return err;
+	return put_link(umad_link(device).text,
+			format("../../%s", dir.text + strlen(sys.text)).text);
+}
+
+struct sysfs_text sysfs_node_description(const struct device *device)
+{
+	char host[HOST_NAME_MAX + 1];
+
+	if (!strcmp(device_adapter(device)->name, default_adapter.name))
+		return format("umbra");
+	if (host_find(1) || gethostname(host, sizeof(host)))
+		host_name(host, device->host->index);
+	host[strcspn(host, ".")] = '\0';
+	return format("%.*s", NODE_DESCRIPTION_SIZE, format("%s %s", host, device->name).text);
+}
+
 /* Copies the first line of the machine's file @from, if there is one, to the file @name in @dir. */
 static int copy_line(const char *dir, const char *name, const char *from)
 {
@@ -347,6 +398,7 @@ static int write_device(const struct device *device)
 		{ 0 },
 	};
 	const struct sysfs_text uevent = format("NAME=%s", device->name);
+	const struct sysfs_text description = sysfs_node_description(device);
 	uint64_t raw_guid = htobe64(device->shm->node_guid);
 	char guid[MAX_TEXT];
 	const struct sysfs_file files[] = {
@@ -354,7 +406,7 @@ static int write_device(const struct device *device)
 		{ "fw_ver", UMBRA_VERSION },
 		{ "hca_type", "Umbra" },
 		{ "hw_rev", "0" },
-		{ "node_desc", "umbra" },
+		{ "node_desc", description.text },
 		{ "node_guid", guid },
 		{ "node_type", "1: CA" },
 		{ "sys_image_guid", guid },
@@ -370,6 +422,8 @@ static int write_device(const struct device *device)
 		err = put_files(device->sysfs.dir.text, files);
 	for (unsigned int i = 0; !err && i < device->num_ports; i++)
 		err = write_port(&device->ports[i]);
+	if (!err && adapter_is_infiniband(device_adapter(device)))
+		err = write_umad(device);
 	return err ? err : write_uverbs(device);
 }
 
@@ -513,6 +567,7 @@ void sysfs_withdraw(struct device *device)
 	remove_file(
 		format("%sclass/infiniband_verbs/" UVERBS_PREFIX "%u", sys.text, device->num).text);
 	remove_file(format("%sclass/infiniband/%s", sys.text, device->name).text);
+	remove_file(umad_link(device).text);
 }
 
 int sysfs_publish_another(struct device *device)

@@ -25,6 +25,9 @@ int sysfs_create_device(struct device *device);
 int sysfs_create(struct host *host);
 int sysfs_write_gids(struct port *port);
 
+/* Under a profile, the names of the host and the device, as rdma-ndd would have set it. */
+struct sysfs_text sysfs_node_description(const struct device *device);
+
 /* From the fabric's directory, where @host's /sys and /dev are. */
 struct sysfs_text sysfs_root(const struct host *host);
 

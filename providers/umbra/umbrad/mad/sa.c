@@ -1,0 +1,313 @@
+// SPDX-License-Identifier: MIT
+/* The records are those of section 15.2.5 of the InfiniBand specification. */
+#include "umbrad/mad/sa.h"
+
+#include <stdlib.h>
+
+#include "umbrad/mad/inbox.h"
+#include "umbrad/mad/sma.h"
+
+#define SA_CLASS_VERSION 2
+#define SA_HEADERS offsetof(struct mad, sa.data)
+
+/* Of the pairs of ports that one query may ask about. */
+#define MAX_PATHS 4000
+
+enum sa_status {
+	SA_NO_RESOURCES = 0x100,
+	SA_NO_RECORDS = 0x300,
+	SA_TOO_MANY_RECORDS = 0x400,
+	SA_INVALID_GID = 0x500,
+};
+
+struct node_record {
+	__be16 lid;
+	__be16 reserved;
+	uint8_t info[40];
+	uint8_t description[SMP_DATA_SIZE];
+};
+
+struct path_record {
+	__be64 service_id;
+	union ibv_gid dgid;
+	union ibv_gid sgid;
+	__be16 dlid;
+	__be16 slid;
+	__be32 flow_label_and_hop_limit;
+	uint8_t traffic_class;
+	uint8_t reversible_and_count;
+	__be16 pkey;
+	__be16 qos_class_and_sl;
+	uint8_t mtu; /* these three have a selector in their top two bits */
+	uint8_t rate;
+	uint8_t packet_life;
+	uint8_t preference;
+	uint8_t reserved[6];
+};
+
+/* The bits of a component mask. A selector's is the one below its value's. */
+enum path_component {
+	PATH_SERVICE_ID,
+	PATH_DGID = 2,
+	PATH_SGID,
+	PATH_DLID,
+	PATH_SLID,
+	PATH_FLOW_LABEL = 8,
+	PATH_HOP_LIMIT,
+	PATH_TRAFFIC_CLASS,
+	PATH_PKEY = 13,
+	PATH_SL = 15,
+	PATH_MTU = 17,
+	PATH_RATE = 19,
+	PATH_PACKET_LIFE = 21,
+};
+
+enum selector {
+	SELECT_GREATER,
+	SELECT_LESS,
+	SELECT_EXACTLY,
+	SELECT_BEST,
+};
+
+#define SELECTOR_SHIFT 6
+#define SELECTED_VALUE 0x3f
+
+/* The answer to a query, as it grows. */
+struct table {
+	const struct mad *query;
+	struct mad *response; /* has MAD_MAX_MESSAGE bytes */
+	size_t stride; /* from one record to the next */
+	size_t count;
+};
+
+static_assert(SA_HEADERS + MAX_PATHS * sizeof(struct path_record) <= MAD_MAX_MESSAGE, "paths");
+/* With a switch for every 16 adapters, there would still be room for all nodes. */
+static_assert(SA_HEADERS + UMBRA_MAX_PORTS / 16 * 17 * (sizeof(struct node_record) + 4) <=
+		      MAD_MAX_MESSAGE,
+	      "nodes");
+
+static bool asks(const struct table *table, unsigned int component)
+{
+	return be64toh(table->query->sa.component_mask) >> component & 1;
+}
+
+static void add_record(struct table *table, const void *record, size_t size)
+{
+	char *place = (char *)table->response + SA_HEADERS + table->count++ * table->stride;
+
+	memset(place, 0, table->stride);
+	memcpy(place, record, size);
+}
+
+static uint16_t find_class_port_info(struct table *table)
+{
+	const struct class_port_info info = { MAD_BASE_VERSION, SA_CLASS_VERSION, 0,
+					      htobe32(MAD_RESPONSE_TIME) };
+
+	add_record(table, &info, sizeof(info));
+	return 0;
+}
+
+static bool node_matches(const struct table *table, const struct node_record *record)
+{
+	/* Where each component begins, and where the last one ends. */
+	static const uint8_t offsets[] = {
+		0, 2, 4, 5, 6, 7, 8, 16, 24, 32, 34, 36, 40, 41, 44, 108
+	};
+
+	for (unsigned int i = 0; i + 1 < ARRAY_SIZE(offsets); i++)
+		if (asks(table, i) &&
+		    memcmp((const char *)record + offsets[i], table->query->sa.data + offsets[i],
+			   offsets[i + 1] - offsets[i]) != 0)
+			return false;
+	return true;
+}
+
+static uint16_t find_nodes(struct table *table)
+{
+	for (uint16_t lid = 1; lid <= subnet_top_lid(); lid++) {
+		struct node_record record = { .lid = htobe16(lid) };
+		uint8_t info[SMP_DATA_SIZE];
+
+		sma_get(node_end_port(lid), SMA_NODE_INFO, 0, info);
+		memcpy(record.info, info, sizeof(record.info));
+		sma_get(node_end_port(lid), SMA_NODE_DESCRIPTION, 0, record.description);
+		if (node_is_reachable(lid) && node_matches(table, &record))
+			add_record(table, &record, sizeof(record));
+	}
+	return 0;
+}
+
+static int rank_by_value(uint8_t value)
+{
+	return value;
+}
+
+/* In 100 Mb/s. The codes are those of enum ibv_rate, in the order in which the rates were added. */
+static int rank_by_rate(uint8_t value)
+{
+	static const int rates[] = { 0,	   0,	 25,  100,  300,  50,	200,  400,  600,
+				     800,  1200, 140, 560,  1120, 1680, 250,  1000, 2000,
+				     3000, 280,	 500, 4000, 6000, 8000, 12000 };
+
+	return value < ARRAY_SIZE(rates) ? rates[value] : 0;
+}
+
+/*
+ * Lowers the path's @field to the best value that the query's @wanted allows. Returns false if there
+ * is none. @rank orders the values, and is not positive for one that does not exist.
+ */
+static bool select_value(const struct table *table, enum path_component component, uint8_t wanted,
+			 int (*rank)(uint8_t value), uint8_t *field)
+{
+	const enum selector selector =
+		asks(table, component - 1) ? wanted >> SELECTOR_SHIFT : SELECT_EXACTLY;
+	const int bound = rank(wanted & SELECTED_VALUE), limit = rank(*field & SELECTED_VALUE);
+	int best = 0;
+
+	if (!asks(table, component) || selector == SELECT_BEST)
+		return true;
+	for (uint8_t value = 0; value <= SELECTED_VALUE; value++) {
+		const int order = (rank(value) > bound) - (rank(value) < bound);
+
+		if (rank(value) <= best || rank(value) > limit ||
+		    order != (selector == SELECT_GREATER) - (selector == SELECT_LESS))
+			continue;
+		best = rank(value);
+		*field = SELECT_EXACTLY << SELECTOR_SHIFT | value;
+	}
+	return best;
+}
+
+/* All paths are alike but for their ends. Returns false if they are not what the query wants. */
+static bool describe_path(const struct table *table, const struct path_record *wanted,
+			  struct path_record *path)
+{
+	const uint32_t echoed = (asks(table, PATH_FLOW_LABEL) ? 0xfffff << 8 : 0) |
+				(asks(table, PATH_HOP_LIMIT) ? 0xff : 0);
+
+	*path = (struct path_record){
+		.service_id = asks(table, PATH_SERVICE_ID) ? wanted->service_id : 0,
+		.flow_label_and_hop_limit = wanted->flow_label_and_hop_limit & htobe32(echoed),
+		.traffic_class = asks(table, PATH_TRAFFIC_CLASS) ? wanted->traffic_class : 0,
+		.reversible_and_count = 0x80,
+		.pkey = htobe16(UMBRA_PKEY),
+		.qos_class_and_sl =
+			asks(table, PATH_SL) ? wanted->qos_class_and_sl & htobe16(0xf) : 0,
+		.mtu = SELECT_EXACTLY << SELECTOR_SHIFT | IBV_MTU_4096,
+		.rate = SELECT_EXACTLY << SELECTOR_SHIFT | IBV_RATE_100_GBPS,
+		.packet_life = SELECT_EXACTLY << SELECTOR_SHIFT | SUBNET_TIMEOUT,
+	};
+	/* A P_Key's top bit is the kind of membership. */
+	if (asks(table, PATH_PKEY) && ((be16toh(wanted->pkey) ^ UMBRA_PKEY) & INT16_MAX))
+		return false;
+	return select_value(table, PATH_MTU, wanted->mtu, rank_by_value, &path->mtu) &&
+	       select_value(table, PATH_RATE, wanted->rate, rank_by_rate, &path->rate) &&
+	       select_value(table, PATH_PACKET_LIFE, wanted->packet_life, rank_by_value,
+			    &path->packet_life);
+}
+
+struct lid_range {
+	unsigned int first, count;
+};
+
+/* The nodes that a query allows at one end of a path. Either name may be NULL. */
+static uint16_t find_ends(const union ibv_gid *gid, const __be16 *lid, struct lid_range *ends)
+{
+	*ends = (struct lid_range){ 1, subnet_top_lid() };
+	if (gid)
+		*ends = (struct lid_range){ subnet_find_gid(*gid), 1 };
+	if (!ends->first)
+		return SA_INVALID_GID;
+	if (lid)
+		*ends = (struct lid_range){ be16toh(*lid),
+					    be16toh(*lid) - ends->first < ends->count };
+	return 0;
+}
+
+static uint16_t find_paths(struct table *table)
+{
+	struct path_record wanted, path;
+	struct lid_range from, to;
+	uint16_t status;
+
+	memcpy(&wanted, table->query->sa.data, sizeof(wanted));
+	status = find_ends(asks(table, PATH_SGID) ? &wanted.sgid : NULL,
+			   asks(table, PATH_SLID) ? &wanted.slid : NULL, &from);
+	if (!status)
+		status = find_ends(asks(table, PATH_DGID) ? &wanted.dgid : NULL,
+				   asks(table, PATH_DLID) ? &wanted.dlid : NULL, &to);
+	if (status || !describe_path(table, &wanted, &path))
+		return status;
+	if (from.count * to.count > MAX_PATHS)
+		return SA_NO_RESOURCES;
+
+	for (unsigned int i = 0; i < from.count * to.count; i++) {
+		const uint16_t slid = from.first + i / to.count, dlid = to.first + i % to.count;
+
+		path.slid = htobe16(slid);
+		path.sgid = node_gid(slid);
+		path.dlid = htobe16(dlid);
+		path.dgid = node_gid(dlid);
+		if (node_is_reachable(slid) && node_is_reachable(dlid))
+			add_record(table, &path, sizeof(path));
+	}
+	return 0;
+}
+
+static const struct {
+	uint16_t id;
+	size_t size;
+	uint16_t (*find)(struct table *table);
+} attributes[] = {
+	{ MAD_ATTR_CLASS_PORT_INFO, 72, find_class_port_info },
+	{ 0x11, sizeof(struct node_record), find_nodes },
+	{ 0x35, sizeof(struct path_record), find_paths },
+};
+
+static uint16_t fill(struct table *table)
+{
+	const struct mad_header *hdr = &table->query->hdr;
+
+	if (hdr->class_version != SA_CLASS_VERSION)
+		return MAD_STATUS_BAD_VERSION;
+	if (!mad_is_get_or_set(hdr) && hdr->method != MAD_METHOD_GET_TABLE)
+		return MAD_STATUS_BAD_METHOD;
+	for (size_t i = 0; hdr->method != MAD_METHOD_SET && i < ARRAY_SIZE(attributes); i++) {
+		if (attributes[i].id != be16toh(hdr->attr_id))
+			continue;
+		table->stride = align_up(attributes[i].size, 8);
+		return attributes[i].find(table);
+	}
+	return MAD_STATUS_BAD_ATTRIBUTE;
+}
+
+void sa_receive(const struct mad_message *request)
+{
+	const bool wants_table = request->mad->hdr.method == MAD_METHOD_GET_TABLE;
+	struct mad *response = malloc(MAD_MAX_MESSAGE);
+	struct table table = { .query = request->mad, .response = response };
+	uint16_t status = SA_NO_RESOURCES;
+	size_t len;
+
+	if (response) {
+		*response = (struct mad){ .hdr = request->mad->hdr,
+					  .sa.component_mask = request->mad->sa.component_mask };
+		status = fill(&table);
+	}
+	if (!status && !wants_table && table.count != 1)
+		status = table.count ? SA_TOO_MANY_RECORDS : SA_NO_RECORDS;
+	if (status) {
+		mad_refuse(request, status);
+		free(response);
+		return;
+	}
+
+	len = wants_table ? SA_HEADERS + table.count * table.stride : MAD_SIZE;
+	mad_turn_round(&response->hdr, 0);
+	response->sa.record_words = htobe16(table.stride / 8);
+	if (wants_table)
+		rmpp_begin(response, len);
+	mad_respond(&request->address, response, len);
+	free(response);
+}

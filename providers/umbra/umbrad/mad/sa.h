@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: MIT */
+/* The subnet administrator, on the switch at SM_LID. It answers queries for records. */
+#ifndef UMBRA_DAEMON_MAD_SA_H
+#define UMBRA_DAEMON_MAD_SA_H
+
+#include "umbrad/mad/route.h"
+
+/* Answers a request at once. */
+void sa_receive(const struct mad_message *request);
+
+#endif
