@@ -3,9 +3,13 @@
 #ifndef UMBRA_ADAPTERS_BUILTIN_H
 #define UMBRA_ADAPTERS_BUILTIN_H
 
-#include "base/adapter.h"
+struct builtin_profile {
+	const char *name;
+	const char *summary;
+	const char *text; /* as in a user's file; NULL for the default adapter */
+};
 
-/* NULL if none has that name. */
-const struct adapter *adapter_find(const char *name);
+/* It ends with one that has no name. */
+extern const struct builtin_profile builtin_profiles[];
 
 #endif

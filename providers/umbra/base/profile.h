@@ -1,30 +1,17 @@
 /* SPDX-License-Identifier: MIT */
-/* What the device is and how much it holds. Every maximum here can be reached. */
+/* What the device is and how much it holds, unless an adapter profile has less. Every maximum here can be reached. */
 #ifndef UMBRA_BASE_PROFILE_H
 #define UMBRA_BASE_PROFILE_H
-
-#define UMBRA_DEVICE_NAME "umbra0"
 
 /* A locally administered OUI, and a part that no known program treats specially. */
 #define UMBRA_VENDOR_ID 0x02756d
 #define UMBRA_PART_ID 0x756d
 
-#define UMBRA_DEVICE_CAPS                                                                        \
-	(IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |  \
-	 IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS | \
-	 IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_XRC | IBV_DEVICE_PORT_ACTIVE_EVENT)
-
-/* With the kernel's bits for global flushes and atomic writes, which libibverbs has no names for. */
-#define UMBRA_DEVICE_CAPS_EX (UMBRA_DEVICE_CAPS | 1ull << 38 | 1ull << 40)
-
 #define UMBRA_PORT 1
-#define UMBRA_PORT_WIDTH 2 /* 4X */
-#define UMBRA_PORT_SPEED 32 /* EDR */
 #define UMBRA_MTU 4096
 #define UMBRA_GID_TABLE_LEN 32
 #define UMBRA_MAX_WIRES 32 /* addresses of --wire, in a fabric */
 #define UMBRA_PKEY 0xffff
-#define UMBRA_COMP_VECTORS 4
 
 #define PSN_MASK 0xffffffu
 #define MULTICAST_QPN 0xffffffu

@@ -14,6 +14,14 @@ extern const struct run_option fault_option;
 /* Prints an enum umbra_table of the running fabric. Returns the exit status. */
 int show_table(unsigned int table, bool json);
 
+struct json_object;
+
+/*
+ * A row for each built-in profile; or only for @name, which is as for --adapter. Returns NULL,
+ * having printed why, on failure.
+ */
+struct json_object *adapters_fetch(const char *name, bool detailed);
+
 /* For an option's start() that needs umbra to stay as the command's parent this time. */
 void run_stay(void);
 

@@ -4,7 +4,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/profile.h"
 #include "base/util.h"
 #include "cli/commands.h"
 #include "cli/launch/enter.h"
@@ -21,7 +20,9 @@ static const struct figure round_trip = { "Mbit/sec", 6, "us per round trip" };
 static const struct figure latency = { "#bytes", 4, "us typical latency" };
 static const struct figure bandwidth = { "#bytes", 3, "Gbit/s" };
 
-#define DEVICE "-d", UMBRA_DEVICE_NAME
+static char device[IBV_SYSFS_NAME_MAX];
+
+#define DEVICE "-d", device
 #define SMALL DEVICE, "-F", "-s", "8"
 #define LARGE DEVICE, "-F", "-s", "65536", "-n", "5000", "--report_gbits"
 
@@ -31,15 +32,19 @@ static const struct trial {
 	const char *words[PROGRAM_MAX_WORDS];
 	const char *size;
 	const struct figure *figure;
+	bool needs_atomics;
 } trials[] = {
-	{ { "ibv_rc_pingpong", DEVICE, "-g", "0", "-c", "-s", "4096" }, "4 KiB", &round_trip },
-	{ { "ib_send_lat", SMALL }, "8 B", &latency },
-	{ { "ib_write_lat", SMALL }, "8 B", &latency },
-	{ { "ib_read_lat", SMALL }, "8 B", &latency },
-	{ { "ib_atomic_lat", DEVICE, "-F" }, "8 B", &latency },
-	{ { "ib_send_bw", LARGE }, "64 KiB", &bandwidth },
-	{ { "ib_write_bw", LARGE }, "64 KiB", &bandwidth },
-	{ { "ib_read_bw", LARGE }, "64 KiB", &bandwidth },
+	{ { "ibv_rc_pingpong", DEVICE, "-g", "0", "-c", "-s", "4096" },
+	  "4 KiB",
+	  &round_trip,
+	  false },
+	{ { "ib_send_lat", SMALL }, "8 B", &latency, false },
+	{ { "ib_write_lat", SMALL }, "8 B", &latency, false },
+	{ { "ib_read_lat", SMALL }, "8 B", &latency, false },
+	{ { "ib_atomic_lat", DEVICE, "-F" }, "8 B", &latency, true },
+	{ { "ib_send_bw", LARGE }, "64 KiB", &bandwidth, false },
+	{ { "ib_write_bw", LARGE }, "64 KiB", &bandwidth, false },
+	{ { "ib_read_bw", LARGE }, "64 KiB", &bandwidth, false },
 };
 
 static bool check_programs(void)
@@ -79,10 +84,13 @@ static bool find_figure(const char *output, const struct figure *figure, double 
 
 static bool run_trial(const struct trial *trial)
 {
-	char *output = program_run_pair(trial->words);
+	char *output;
 	double value;
 	bool found;
 
+	if (trial->needs_atomics && !adapter_has(enter_adapter(), FEATURE_ATOMICS))
+		return true;
+	output = program_run_pair(trial->words);
 	if (!output)
 		return false;
 	found = find_figure(output, trial->figure, &value);
@@ -106,6 +114,7 @@ static int demo(int argc, char **argv)
 	if (!check_programs() || !enter_fabric(getpid()))
 		return EXIT_FAILURE;
 
+	snprintf(device, sizeof(device), "%s0", enter_adapter()->device_prefix);
 	setlinebuf(stdout);
 	output = program_run(devinfo);
 	if (!output)
@@ -113,7 +122,7 @@ static int demo(int argc, char **argv)
 	printf("$ umbra run ibv_devinfo\n%s", output);
 	free(output);
 
-	puts("Unmodified programs, each between two processes on " UMBRA_DEVICE_NAME ":");
+	printf("Unmodified programs, each between two processes on %s:\n", device);
 	for (size_t i = 0; i < ARRAY_SIZE(trials); i++)
 		if (!run_trial(&trials[i]))
 			return EXIT_FAILURE;

@@ -83,6 +83,7 @@ static int doctor(int argc, char **argv)
 {
 	const struct option options[] = { CLI_HELP_OPTION, { 0 } };
 	char **command = argv + cli_parse(argc, argv, options, false);
+	char device[IBV_SYSFS_NAME_MAX];
 	bool library;
 
 	if (*command && check_command(*command))
@@ -94,7 +95,8 @@ static int doctor(int argc, char **argv)
 
 	/* The provider then says why it refuses something. */
 	setenv("UMBRA_LOG", "warn", 0);
-	return cli_exec_part("checkup", NULL);
+	snprintf(device, sizeof(device), "%s0", enter_adapter()->device_prefix);
+	return cli_exec_part("checkup", device);
 }
 
 const struct subcommand doctor_command = {

@@ -48,6 +48,10 @@ static int show(int argc, char **argv)
 
 	if (first == argc)
 		return cli_misuse("say what to show");
+	if (!strcmp(argv[first], "adapters")) {
+		cli_refuse_extra(argv[first + 1] ? argv[first + 2] : NULL);
+		return show_array(adapters_fetch(argv[first + 1], json), json);
+	}
 	cli_refuse_extra(argv[first + 1]);
 	while (table < UMBRA_TABLE_COUNT &&
 	       (!table_names[table] || strcmp(argv[first], table_names[table]) != 0))
@@ -63,7 +67,7 @@ static int show(int argc, char **argv)
 
 const struct subcommand show_command = {
 	.name = "show",
-	.arguments = "qp|cq|mr|clients|pools|cm|port|wire|hosts|errors [--json]",
+	.arguments = "qp|cq|mr|clients|pools|cm|port|wire|hosts|adapters|errors [--json]",
 	.summary = "List the objects in the fabric",
 	.details = "\n"
 		   "  qp        Queue pairs\n"
@@ -75,6 +79,7 @@ const struct subcommand show_command = {
 		   "  port      Messages and bytes of all queue pairs, past and present\n"
 		   "  wire      The addresses on the network, and their packets\n"
 		   "  hosts     The names and addresses of the hosts\n"
+		   "  adapters  The profiles for --adapter; or, given its NAME or FILE, that one\n"
 		   "  errors    The latest failed calls and requests, with their causes\n"
 		   "  --json    Print an array with one object per row\n",
 	.run = show,

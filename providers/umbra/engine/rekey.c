@@ -114,6 +114,7 @@ static enum outcome bind_mw(struct step *step, struct shm_qp *qp, uint32_t qpn,
 	desc.length = length;
 	desc.access = wqe->access & ~IBV_ACCESS_LOCAL_WRITE;
 	desc.role = it.desc.role;
+	desc.rkey_flip = 0;
 	desc.bound_mr = length ? use.key : 0;
 	desc.qpn = desc.role == MKEY_MW_2 ? qpn : 0;
 	if (!mkey_seize(it.entry, &it.state, MKEY_CHANGING))

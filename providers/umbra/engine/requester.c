@@ -39,6 +39,7 @@ static enum outcome resolve_buffers(struct step *step, struct request_msg *msg,
 static enum outcome load_request(struct step *step, struct request_msg *msg, uint32_t pos)
 {
 	struct shm_qp *qp = msg->from;
+	const struct adapter *adapter = &step->view->fabric->settings.adapter;
 	const struct send_wqe *wqe;
 	struct wq_map sq;
 
@@ -69,10 +70,10 @@ static enum outcome load_request(struct step *step, struct request_msg *msg, uin
 					  wq_clamp_sges(&sq, sizeof(*wqe), msg->wqe.count))))
 		return STEP_FAILED;
 
-	if (unlikely(msg->local.len > UMBRA_MAX_MESSAGE))
+	if (unlikely(msg->local.len > adapter->max_msg_sz))
 		return step_fail(step, IBV_WC_LOC_LEN_ERR,
-				 "it has %" PRIu64 " bytes, and the limit is %u", msg->local.len,
-				 UMBRA_MAX_MESSAGE);
+				 "it has %" PRIu64 " bytes, and the limit is %u%s", msg->local.len,
+				 adapter->max_msg_sz, adapter_blame(adapter).text);
 	if ((msg->op->class == OP_ATOMIC || msg->wqe.opcode == WR_ATOMIC_WRITE) &&
 	    unlikely(msg->local.len != sizeof(uint64_t)))
 		return step_fail(step, IBV_WC_LOC_LEN_ERR,

@@ -31,7 +31,7 @@ bool mkey_memorize(struct fabric_view *view, struct mkey_memo *memo, const struc
 		[MEMO_STAGING] = MKEY_USED | MKEY_STAGED,
 		[MEMO_DELIVERY] = 0,
 	};
-	struct mkey_memo fresh = { .retirements = view->retirements };
+	struct mkey_memo fresh = { .retirements = view->retirements, .key = use->key };
 	struct mkey_desc desc;
 	uint64_t place, state;
 	char *bytes = NULL;

@@ -18,6 +18,7 @@ struct mkey_memo {
 	uint64_t iova;
 	uint64_t length;
 	uint64_t addr; /* a pointer in this process if direct, else an address in the owner */
+	uint32_t key; /* as it was used, which for an rkey may not be that in state */
 	bool direct;
 };
 
@@ -39,7 +40,7 @@ static always_inline bool mkey_memo_covers(const struct mkey_memo *memo, struct 
 {
 	uint64_t offset = sge.addr - memo->iova;
 
-	return likely(mkey_of(memo->state) == sge.lkey) && likely(offset < memo->length) &&
+	return likely(memo->key == sge.lkey) && likely(offset < memo->length) &&
 	       likely(sge.length <= memo->length - offset);
 }
 
@@ -49,7 +50,7 @@ static inline uint64_t mkey_memo_room(struct fabric_view *view, const struct mke
 {
 	uint64_t offset = iova - memo->iova;
 
-	return mkey_of(memo->state) == key && offset < memo->length && mkey_memo_is_valid(memo) &&
+	return memo->key == key && offset < memo->length && mkey_memo_is_valid(memo) &&
 			       memo->retirements == view->retirements ?
 		       memo->length - offset :
 		       0;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The plugin that libibverbs loads: its table of operations, and the opening of a context. */
 #include "check/layer.h"
+#include "verbs/context/adapter.h"
 #include "verbs/objects/objects.h"
 #include "verbs/objects/verbs.h"
 
@@ -133,9 +134,11 @@ static struct verbs_context *open_context(struct ibv_device *device, int cmd_fd)
 	if (!ctx)
 		return umbra_refuse_null(ENOMEM, "ibv_open_device: out of memory");
 	ctx->dv.ops = &umbra_dv_ops;
-	ctx->dv.verbs.context.num_comp_vectors = UMBRA_COMP_VECTORS;
 	err = umbra_context_init(ctx);
 	if (!err) {
+		struct ibv_context *context = &ctx->dv.verbs.context;
+
+		context->num_comp_vectors = (int)umbra_adapter(context)->num_comp_vectors;
 		check_note_context(ctx);
 		return &ctx->dv.verbs;
 	}

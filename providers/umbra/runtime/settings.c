@@ -42,7 +42,11 @@ static bool is_valid(const struct fabric_settings *settings)
 	return settings->build == this_build() && settings->num_hosts - 1 < UMBRA_MAX_HOSTS &&
 	       settings->num_devices - 1 < UMBRA_MAX_HOST_DEVICES && has_valid_wire(settings) &&
 	       memchr(adapter->name, '\0', sizeof(adapter->name)) &&
-	       memchr(adapter->device_prefix, '\0', sizeof(adapter->device_prefix));
+	       memchr(adapter->device_prefix, '\0', sizeof(adapter->device_prefix)) &&
+	       memchr(adapter->fw_ver, '\0', sizeof(adapter->fw_ver)) &&
+	       memchr(adapter->board_id, '\0', sizeof(adapter->board_id)) &&
+	       memchr(adapter->hca_type, '\0', sizeof(adapter->hca_type)) &&
+	       adapter->gid_tbl_len <= UMBRA_GID_TABLE_LEN;
 }
 
 int settings_load(int dir_fd, struct fabric_settings *settings)

@@ -30,6 +30,7 @@ static always_inline struct shm_mkey *read_entry(struct fabric_view *view, uint3
 		desc->ends = (struct file_ends){ entry->head, entry->tail };
 		desc->reason = entry->reason;
 		desc->unmapped = entry->unmapped;
+		desc->rkey_flip = entry->rkey_flip;
 	} while (unlikely(entry->state != *state || entry->revision != desc->revision));
 	return entry;
 }
@@ -66,9 +67,16 @@ static always_inline bool suits(const struct mkey_desc *desc, const struct mkey_
 	return use->qpn ? !desc->qpn || desc->qpn == use->qpn : !is_mw(desc);
 }
 
+/* The entry's lkey or its rkey, whichever @use needs. */
+static always_inline uint32_t key_for(const struct mkey_desc *desc, uint64_t state,
+				      const struct mkey_use *use)
+{
+	return mkey_of(state) ^ (use->qpn ? desc->rkey_flip : 0);
+}
+
 bool mkey_permits(const struct mkey_desc *desc, uint64_t state, const struct mkey_use *use)
 {
-	return mkey_of(state) == use->key && desc->pd == use->pd && suits(desc, use) &&
+	return key_for(desc, state, use) == use->key && desc->pd == use->pd && suits(desc, use) &&
 	       !(use->access & ~desc->access) && covers(desc, use);
 }
 
@@ -206,9 +214,13 @@ void mkey_explain(struct fabric_view *view, const struct mkey_use *use, const ch
 		return;
 	}
 
-	if (mkey_of(state) != use->key)
+	if (desc.rkey_flip && key_for(&desc, state, use) == (use->key ^ desc.rkey_flip))
+		snprintf(cause, sizeof(cause), "is the region's %s: its two keys differ%s",
+			 use->qpn ? "lkey" : "rkey",
+			 adapter_blame(&view->fabric->settings.adapter).text);
+	else if (key_for(&desc, state, use) != use->key)
 		snprintf(cause, sizeof(cause), "is stale or mistyped: its handle now has key %#x",
-			 mkey_of(state));
+			 key_for(&desc, state, use));
 	else if (!(state & MKEY_VALID) && desc.role > MKEY_MR)
 		snprintf(cause, sizeof(cause), "is not valid: it was invalidated, or never bound");
 	else if (!(state & MKEY_VALID))
@@ -287,6 +299,7 @@ static void describe(struct shm_mkey *entry, uint32_t key, const struct mkey_des
 	store_release(&entry->tail, desc->ends.tail);
 	store_release(&entry->reason, desc->reason);
 	store_release(&entry->unmapped, desc->unmapped);
+	store_release(&entry->rkey_flip, desc->rkey_flip);
 	store_release(&entry->kind, desc->kind);
 	store_release(&entry->top_tag, max_u64(entry->top_tag, key & MKEY_LAST_TAG));
 }

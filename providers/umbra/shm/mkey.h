@@ -22,6 +22,7 @@
 #define MKEY_VERSION_ONE 0x100u
 #define MKEY_VERSION_MASK 0xffffff00u
 #define MKEY_LAST_TAG 0xffu
+#define MKEY_RKEY_FLIP 0x80u /* of the tag, where an MR has two keys */
 #define MKEY_CQS 10
 
 #define ACCESS_WRITING (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
@@ -114,7 +115,8 @@ struct shm_mkey {
 	_Atomic uint16_t tail;
 	_Atomic uint8_t reason; /* enum path_reason */
 	_Atomic uint8_t unmapped; /* see mkey_note_unmapped() */
-	uint16_t pad;
+	_Atomic uint8_t rkey_flip; /* the bits in which its rkey differs from the key in state */
+	uint8_t pad;
 	/* The CQs that data has been staged in, and zeroes. With no zero left it can be any CQ. */
 	_Atomic uint32_t cqs[MKEY_CQS];
 };
@@ -140,6 +142,7 @@ struct mkey_desc {
 	uint8_t kind;
 	uint8_t role;
 	uint8_t reason;
+	uint8_t rkey_flip;
 	bool unmapped;
 };
 

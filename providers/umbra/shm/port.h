@@ -50,7 +50,7 @@ static inline enum ibv_mtu port_active_mtu(struct shm_port *port)
 {
 	uint32_t mtu = load_relaxed(&port->wire_mtu);
 
-	return mtu ? mtu : IBV_MTU_4096;
+	return mtu && mtu < port->link_mtu ? mtu : port->link_mtu;
 }
 
 static inline uint32_t port_index(const struct shm_fabric *fabric, const struct shm_port *port)

@@ -199,7 +199,7 @@ struct shm_port {
 	uint16_t pkey;
 	_Atomic uint8_t ipv4_hop_limit; /* of the routes within this host */
 	_Atomic uint8_t ipv6_hop_limit;
-	uint16_t pad0;
+	uint16_t link_mtu; /* enum ibv_mtu: the adapter profile's active_mtu */
 	_Atomic uint32_t wire_gids; /* a bit for each entry of gids[] that is on the wire */
 	_Atomic uint64_t revision; /* grows after each change of the MTU or a GID */
 	uint64_t guid;

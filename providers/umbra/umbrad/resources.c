@@ -137,7 +137,7 @@ static bool describe_mr(struct resource_listing *list, struct object *object)
 	if (!entry)
 		return false;
 	if (list->asked.with_keys) {
-		nlmsg_put_u32(entry, RDMA_NLDEV_ATTR_RES_RKEY, mkey_of(state));
+		nlmsg_put_u32(entry, RDMA_NLDEV_ATTR_RES_RKEY, mkey_of(state) ^ desc.rkey_flip);
 		nlmsg_put_u32(entry, RDMA_NLDEV_ATTR_RES_LKEY, mkey_of(state));
 	}
 	nlmsg_put_u64(entry, RDMA_NLDEV_ATTR_RES_MRLEN, desc.length);

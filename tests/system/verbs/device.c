@@ -72,8 +72,8 @@ static void the_port_is_active_ethernet(void **state)
 	expect_eq(attr.link_layer, IBV_LINK_LAYER_ETHERNET);
 	expect_eq(attr.max_mtu, IBV_MTU_4096);
 	expect_eq(attr.active_mtu, IBV_MTU_4096);
-	expect_eq(attr.active_width, UMBRA_PORT_WIDTH);
-	expect_eq(attr.active_speed, UMBRA_PORT_SPEED);
+	expect_eq(attr.active_width, 2 /* 4X */);
+	expect_eq(attr.active_speed, 32 /* EDR */);
 	expect_eq(attr.max_msg_sz, UMBRA_MAX_MESSAGE);
 	expect_eq(attr.gid_tbl_len, UMBRA_GID_TABLE_LEN);
 	expect_eq(attr.lid, 0);

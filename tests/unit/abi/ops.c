@@ -298,6 +298,7 @@ static void only_the_one_port_has_a_speed_while_it_is_up(void **state)
 	static struct umbra_context ctx = { .view = &view };
 	uint64_t speed = 0;
 
+	fabric.settings = settings_default();
 	assert_int_equal(umbra_query_port_speed(&ctx.dv.verbs.context, 1, &speed), 0);
 	assert_int_equal(speed, 1000);
 	assert_int_equal(umbra_query_port_speed(&ctx.dv.verbs.context, 2, &speed), EINVAL);

@@ -227,16 +227,18 @@ static bool choose_host(const struct fabric_settings *settings, unsigned int *ho
 			*host + 1, settings->num_hosts);
 }
 
+/* Of the fabric that has been entered. */
+static struct fabric_settings entered;
+
 /* The daemon follows @user before the settings are unlocked, and so the fabric is in use. */
 static bool join(const struct umbra_fabric *fabric, const struct parts *parts, pid_t user)
 {
 	uint32_t host = 0;
 	struct umbra_call call = { .op = UMBRA_TOOL_ENTER_HOST, CALL_IN(host) };
-	struct fabric_settings settings;
 	char why[1024];
 	int fd, err;
 
-	if (!configure_fabric(fabric, &settings) || !choose_host(&settings, &host))
+	if (!configure_fabric(fabric, &entered) || !choose_host(&entered, &host))
 		return false;
 	if (upgrade_connect(fabric, parts->daemon, &fd, why, sizeof(why)))
 		return cli_fail(false, "%s", why);
@@ -246,7 +248,7 @@ static bool join(const struct umbra_fabric *fabric, const struct parts *parts, p
 	close(fd);
 	if (err)
 		return cli_fail(false, "%s", call.why);
-	set_environment(fabric, parts, &settings, host);
+	set_environment(fabric, parts, &entered, host);
 	return true;
 }
 
@@ -270,4 +272,9 @@ const char *const *enter_fabric(pid_t user)
 		close(lock);
 	umbra_fabric_close(&fabric);
 	return joined ? names : NULL;
+}
+
+const struct adapter *enter_adapter(void)
+{
+	return &entered.adapter;
 }

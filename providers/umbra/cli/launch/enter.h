@@ -5,6 +5,8 @@
 
 #include <sys/types.h>
 
+#include "base/adapter.h"
+
 /* A link to umbra, beside it, that is `umbra ssh`. */
 #define SSH_PROGRAM "umbra-ssh"
 
@@ -17,6 +19,9 @@ void enter_name_host(const char *name);
  * printed what is wrong.
  */
 const char *const *enter_fabric(pid_t user);
+
+/* After that: the adapter of the fabric. */
+const struct adapter *enter_adapter(void);
 
 /* Sets one more variable, unless it has a value, and adds it to those names. Takes @value. */
 void enter_set_default(const char *name, char *value);

@@ -10,13 +10,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/profile.h"
 #include "cli/libexec/transfer.h"
 #include "cli/report/finding.h"
 
 #define FIX_UNKNOWN "follow the message above; UMBRA_LOG=debug and umbrad.log say more"
 
-static bool check_plugin(struct ibv_device *device)
+static bool check_plugin(const char *name, struct ibv_device *device)
 {
 	struct ibv_context *context;
 	Dl_info info = { .dli_fname = "loaded" };
@@ -26,11 +25,11 @@ static bool check_plugin(struct ibv_device *device)
 			VERDICT_FAILED, "plugin",
 			"unless `umbra fault list` has it removed, run `umbra add-plugin` on the "
 			"libibverbs above, or install Umbra again",
-			"libibverbs does not list " UMBRA_DEVICE_NAME);
+			"libibverbs does not list %s", name);
 	context = ibv_open_device(device);
 	if (!context)
-		return finding(VERDICT_FAILED, "plugin", FIX_UNKNOWN,
-			       "cannot open " UMBRA_DEVICE_NAME ": %s", strerror(errno));
+		return finding(VERDICT_FAILED, "plugin", FIX_UNKNOWN, "cannot open %s: %s", name,
+			       strerror(errno));
 	dladdr((void *)context->ops.poll_cq, &info);
 	ibv_close_device(context);
 	return finding(VERDICT_OK, "plugin", NULL, "%s", info.dli_fname);
@@ -69,24 +68,25 @@ static bool check_transfer(struct ibv_device *device)
 		       TRANSFER_BYTES);
 }
 
-static bool check_device(void)
+static bool check_device(const char *name)
 {
 	struct ibv_device **list = ibv_get_device_list(NULL), *device = NULL;
 	bool ok;
 
 	for (size_t i = 0; list && list[i]; i++)
-		if (!strcmp(ibv_get_device_name(list[i]), UMBRA_DEVICE_NAME))
+		if (!strcmp(ibv_get_device_name(list[i]), name))
 			device = list[i];
-	ok = check_plugin(device) && check_transfer(device);
+	ok = check_plugin(name, device) && check_transfer(device);
 	if (list)
 		ibv_free_device_list(list);
 	return ok;
 }
 
-int main(void)
+/* The argument names the device. */
+int main(int argc, char **argv)
 {
 	setlocale(LC_CTYPE, "C.UTF-8");
 	/* An inherited SIG_IGN would throw exit statuses away. */
 	signal(SIGCHLD, SIG_DFL);
-	return check_device() ? EXIT_SUCCESS : EXIT_FAILURE;
+	return argc == 2 && check_device(argv[1]) ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -98,15 +98,18 @@ static bool connect_end(struct end *end)
 		.port_num = UMBRA_PORT,
 		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
 		.ah_attr = { .is_global = 1, .grh.hop_limit = 1, .port_num = UMBRA_PORT },
-		.path_mtu = IBV_MTU_4096,
 		.dest_qp_num = end->peer.qp_num,
 		.timeout = 14,
 		.retry_cnt = 7,
 	};
 	struct ibv_recv_wr wr = { 0 }, *bad;
+	struct ibv_port_attr port;
 
-	if (ibv_query_gid(end->context, UMBRA_PORT, 0, &attr.ah_attr.grh.dgid))
+	if (!succeeded(ibv_query_port(end->context, UMBRA_PORT, &port)) ||
+	    ibv_query_gid(end->context, UMBRA_PORT, 0, &attr.ah_attr.grh.dgid))
 		return false;
+	attr.path_mtu = port.active_mtu;
+	attr.ah_attr.dlid = port.lid;
 	for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
 		if (!succeeded(ibv_modify_qp(end->qp, &attr, IBV_QP_STATE | masks[attr.qp_state])))
 			return false;

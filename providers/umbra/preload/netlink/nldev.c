@@ -23,6 +23,7 @@
 #include "proto/cm.h"
 #include "proto/counters.h"
 #include "proto/devnode.h"
+#include "runtime/settings.h"
 
 #define UVERBS_CLASS "/sys/class/infiniband_verbs/"
 #define PORT "ports/1/"
@@ -187,16 +188,33 @@ static bool is_infiniband(const struct nldev_device *device)
 	return !read_text(file_of(device, PORT "link_layer"), text) && !strcmp(text, "InfiniBand");
 }
 
+/* No file of sysfs has a device's capabilities. */
+static int read_settings(struct fabric_settings *settings)
+{
+	const char *fabric = tree_fabric();
+	int err, fd = fabric ? (int)syscall(SYS_openat, AT_FDCWD, fabric, O_PATH | O_CLOEXEC) : -1;
+
+	if (fd < 0)
+		return ENOENT;
+	err = settings_load(fd, settings);
+	sys_close(fd);
+	/* Another build's are for the provider to explain. */
+	return err == ESTALE || err == EPROTONOSUPPORT ? 0 : err;
+}
+
 static int get_device(const struct nldev_request *request, struct nlmsg *reply)
 {
+	struct fabric_settings settings;
 	struct nldev_device device;
 	int err = next_device(request, &device);
 
+	if (!err)
+		err = read_settings(&settings);
 	if (err)
 		return err == ENODEV ? 0 : err;
 	put_handle(reply, &device);
-	nlmsg_put_u64(reply, RDMA_NLDEV_ATTR_CAP_FLAGS, UMBRA_DEVICE_CAPS_EX);
-	nlmsg_put_string(reply, RDMA_NLDEV_ATTR_FW_VERSION, UMBRA_VERSION);
+	nlmsg_put_u64(reply, RDMA_NLDEV_ATTR_CAP_FLAGS, settings.adapter.device_cap_flags);
+	nlmsg_put_string(reply, RDMA_NLDEV_ATTR_FW_VERSION, settings.adapter.fw_ver);
 	nlmsg_put_u64(reply, RDMA_NLDEV_ATTR_NODE_GUID, device.guid);
 	nlmsg_put_u64(reply, RDMA_NLDEV_ATTR_SYS_IMAGE_GUID, device.guid);
 	nlmsg_put_u8(reply, RDMA_NLDEV_ATTR_DEV_NODE_TYPE, IBV_NODE_CA);

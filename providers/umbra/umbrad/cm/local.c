@@ -109,7 +109,7 @@ static void set_ends(struct cm_path *path, const struct netdev_address *from,
 	path->dport = to->port;
 	path->sgid = from->gid;
 	path->dgid = to->gid;
-	path->mtu = IBV_MTU_4096;
+	path->mtu = from->port->shm->link_mtu;
 	if (port_is_infiniband(from->port)) {
 		path->slid = port_lid(fabric, from->port->shm);
 		path->dlid = to->port ? port_lid(fabric, to->port->shm) : 0;

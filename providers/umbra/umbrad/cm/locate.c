@@ -14,8 +14,7 @@ struct in6_addr port_own_gid(const struct port *port)
 
 enum ibv_rate port_rate(const struct port *port)
 {
-	static_assert(UMBRA_PORT_WIDTH == 2 && UMBRA_PORT_SPEED == 32, "four lanes of 25 Gb/s");
-	return IBV_RATE_100_GBPS;
+	return adapter_rate_code(device_adapter(port->device));
 }
 
 bool ip_is_host_local(const struct in6_addr *ip)

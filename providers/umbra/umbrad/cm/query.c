@@ -179,10 +179,13 @@ int cm_query(struct command *cmd)
 /*
  * The REP has the last word on how many reads may be under way. A peer with deeper queues than ours
  * may name its own depth there, as perftest does, which no QP of this device could be given.
+ * Linux passes that on, and so does an adapter profile.
  */
 static uint8_t depth_within_reach(const struct cm_conn *conn, uint8_t theirs)
 {
-	return conn->passive ? theirs : min_u64(theirs, UMBRA_MAX_RD_ATOMIC);
+	const bool as_linux = device_adapter(conn->path.sport->device)->is_strict;
+
+	return conn->passive || as_linux ? theirs : min_u64(theirs, UMBRA_MAX_RD_ATOMIC);
 }
 
 static uint8_t reads_to_serve(const struct cm_conn *conn)

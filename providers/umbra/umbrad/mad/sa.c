@@ -143,14 +143,9 @@ static int rank_by_value(uint8_t value)
 	return value;
 }
 
-/* In 100 Mb/s. The codes are those of enum ibv_rate, in the order in which the rates were added. */
 static int rank_by_rate(uint8_t value)
 {
-	static const int rates[] = { 0,	   0,	 25,  100,  300,  50,	200,  400,  600,
-				     800,  1200, 140, 560,  1120, 1680, 250,  1000, 2000,
-				     3000, 280,	 500, 4000, 6000, 8000, 12000 };
-
-	return value < ARRAY_SIZE(rates) ? rates[value] : 0;
+	return (int)rate_of_code(value);
 }
 
 /*
@@ -183,6 +178,7 @@ static bool select_value(const struct table *table, enum path_component componen
 static bool describe_path(const struct table *table, const struct path_record *wanted,
 			  struct path_record *path)
 {
+	const struct adapter *adapter = device_adapter(device_default());
 	const uint32_t echoed = (asks(table, PATH_FLOW_LABEL) ? 0xfffff << 8 : 0) |
 				(asks(table, PATH_HOP_LIMIT) ? 0xff : 0);
 
@@ -194,8 +190,8 @@ static bool describe_path(const struct table *table, const struct path_record *w
 		.pkey = htobe16(UMBRA_PKEY),
 		.qos_class_and_sl =
 			asks(table, PATH_SL) ? wanted->qos_class_and_sl & htobe16(0xf) : 0,
-		.mtu = SELECT_EXACTLY << SELECTOR_SHIFT | IBV_MTU_4096,
-		.rate = SELECT_EXACTLY << SELECTOR_SHIFT | IBV_RATE_100_GBPS,
+		.mtu = SELECT_EXACTLY << SELECTOR_SHIFT | adapter->active_mtu,
+		.rate = SELECT_EXACTLY << SELECTOR_SHIFT | adapter_rate_code(adapter),
 		.packet_life = SELECT_EXACTLY << SELECTOR_SHIFT | SUBNET_TIMEOUT,
 	};
 	/* A P_Key's top bit is the kind of membership. */

@@ -13,6 +13,7 @@ enum {
 	PHYS_DISABLED = 3,
 	PHYS_LINK_UP = 5,
 	SPEED_QDR = 4, /* what a faster link shows in the older field */
+	EXT_SPEED_NDR = 8, /* the last that its field can hold */
 	VL_0_ONLY = 1,
 };
 
@@ -91,6 +92,8 @@ static uint16_t get_node_description(struct node_port at, uint32_t modifier, voi
 
 static uint16_t get_node_info(struct node_port at, uint32_t modifier, void *data)
 {
+	const struct adapter *kind =
+		node_adapter(at.lid) ? device_adapter(device_default()) : &default_adapter;
 	const struct node_info info = {
 		.base_version = MAD_BASE_VERSION,
 		.class_version = SMA_CLASS_VERSION,
@@ -100,8 +103,9 @@ static uint16_t get_node_info(struct node_port at, uint32_t modifier, void *data
 		.node_guid = htobe64(node_guid(at.lid)),
 		.port_guid = node_gid(at.lid).global.interface_id,
 		.partition_cap = htobe16(1),
-		.device_id = htobe16(UMBRA_PART_ID),
-		.local_port_and_vendor = htobe32((uint32_t)at.num << 24 | UMBRA_VENDOR_ID),
+		.device_id = htobe16(kind->vendor_part_id),
+		.local_port_and_vendor =
+			htobe32((uint32_t)at.num << 24 | (kind->vendor_id & 0xffffff)),
 	};
 
 	memcpy(data, &info, sizeof(info));
@@ -135,22 +139,24 @@ static uint16_t get_guid_info(struct node_port at, uint32_t block, void *data)
 
 static void describe_link(struct port_info *info, struct node_port port)
 {
+	const struct adapter *adapter = device_adapter(device_default());
 	const bool up = !port.num || link_is_up(port);
 	const uint8_t down = node_adapter(port.lid) ? PHYS_DISABLED : PHYS_POLLING;
-	const uint8_t speeds = 2 * SPEED_QDR - 1;
+	const uint8_t speed = min_u64(adapter->active_speed, SPEED_QDR), speeds = 2 * speed - 1;
 	/* Verbs number the speeds with one bit each, and the extended ones from FDR's. */
-	const uint8_t ext_speed = UMBRA_PORT_SPEED >> 4, ext_speeds = 2 * ext_speed - 1;
+	const uint8_t ext_speed = min_u64(adapter->active_speed >> 4, EXT_SPEED_NDR);
+	const uint8_t ext_speeds = ext_speed ? 2 * ext_speed - 1 : 0;
 
-	info->width_enabled = info->width_supported = UMBRA_PORT_WIDTH | 1;
-	info->width_active = UMBRA_PORT_WIDTH;
+	info->width_enabled = info->width_supported = adapter->active_width | 1;
+	info->width_active = adapter->active_width;
 	info->speed_supported_and_state = speeds << 4 | (up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN);
 	info->phys_state_and_default = (up ? PHYS_LINK_UP : down) << 4 | PHYS_POLLING;
-	info->speed_active_and_enabled = SPEED_QDR << 4 | speeds;
+	info->speed_active_and_enabled = speed << 4 | speeds;
 	info->ext_speed_active_and_supported = ext_speed << 4 | ext_speeds;
 	info->ext_speed_enabled = ext_speeds;
-	info->neighbor_mtu_and_sm_sl = IBV_MTU_4096 << 4;
-	info->mtu_cap = IBV_MTU_4096;
-	info->vl_cap_and_init_type = VL_0_ONLY << 4;
+	info->neighbor_mtu_and_sm_sl = adapter->active_mtu << 4;
+	info->mtu_cap = adapter->max_mtu;
+	info->vl_cap_and_init_type = adapter->max_vl_num << 4;
 	info->vls_and_enforcement = VL_0_ONLY << 4;
 }
 

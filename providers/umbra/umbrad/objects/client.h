@@ -79,4 +79,9 @@ bool client_hazard_is_stopped(struct shm_fabric *fabric, uint32_t hazard);
 /* Whether client @id has the range mapped readable, and writable if @write. */
 bool client_may_access(uint32_t id, uint64_t addr, uint32_t len, bool write);
 
+static inline const struct adapter *request_adapter(const struct request *req)
+{
+	return &req->conn->view->fabric->settings.adapter;
+}
+
 #endif

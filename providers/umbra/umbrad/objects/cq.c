@@ -20,17 +20,19 @@ static void teardown(struct object *object)
 static int make_ring(struct request *req, struct cq *cq, uint32_t entries,
 		     struct heap_block **block, uint64_t *ring)
 {
+	const struct adapter *adapter = request_adapter(req);
 	unsigned int order = cq_ring_order(entries);
 	struct shm_cq_ring *shm;
 
-	if (!entries || entries > UMBRA_MAX_CQE)
-		return request_refuse(req, EINVAL, "cqe is %d, and must be 1 to %u", (int)entries,
-				      UMBRA_MAX_CQE);
+	if (!entries || entries > adapter->max_cqe)
+		return request_refuse(req, EINVAL, "cqe is %d, and must be 1 to %u%s", (int)entries,
+				      adapter->max_cqe, adapter_blame(adapter).text);
 	*block = object_alloc(&cq->object, cq_ring_bytes(order));
 	if (!*block)
 		return request_refuse(req, ENOMEM, "there is no memory for %u entries", entries);
 	shm = heap_ptr(*block);
 	cq_ring_init(shm, entries);
+	shm->limit = min_u64(shm->limit, adapter->max_cqe);
 	shm->reader = cq->object.owner->id;
 	if (wrap_is_near())
 		cq_ring_start_at(&(struct cq_ring){ shm, 1u << order }, wrap_first_count());

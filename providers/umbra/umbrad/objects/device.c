@@ -26,6 +26,7 @@ static void add_port(struct device *device)
 	port->address = host_address(&fabric->settings, device->host->index, device->num);
 	port->shm = &fabric->ports[port->index];
 	port->shm->num = port->num;
+	port->shm->link_mtu = device_adapter(device)->active_mtu;
 	port->shm->pkey = UMBRA_PKEY;
 	port->shm->guid = device->shm->node_guid;
 	memset(port->sysfs.leases, -1, sizeof(port->sysfs.leases));

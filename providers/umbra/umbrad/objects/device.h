@@ -81,6 +81,7 @@ struct device {
 	unsigned int num_ports;
 	struct port ports[1];
 	unsigned int removals; /* faults that keep it removed */
+	uint32_t num_objects[SHM_TABLES];
 	uint64_t dm_bytes; /* in use */
 	uint32_t num_srqs; /* not counting the queues of UD QPs */
 	struct {

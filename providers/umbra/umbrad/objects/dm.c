@@ -13,14 +13,15 @@ int dm_create(struct request *req)
 	uint32_t length = ((const struct cmd_value *)req->in)->value;
 	struct cmd_id *reply = req->out;
 	const struct client *client = req->conn->data;
-	uint32_t room = UMBRA_MAX_DM_BYTES - (client ? client->device->dm_bytes : 0);
+	const struct adapter *adapter = request_adapter(req);
+	uint32_t room = adapter->max_dm_size - (client ? client->device->dm_bytes : 0);
 	struct heap_block *bytes;
 	struct shm_dm *shm;
 	struct dm *dm;
 
 	if (length > room)
-		return request_refuse(req, ENOMEM, "%u of the device's %u bytes are free", room,
-				      UMBRA_MAX_DM_BYTES);
+		return request_refuse(req, ENOMEM, "%u of the device's %u bytes are free%s", room,
+				      adapter->max_dm_size, adapter_blame(adapter).text);
 	dm = object_create(req, SHM_DM, sizeof(*dm));
 	if (!dm)
 		return errno;

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "umbrad/objects/mcg.h"
 
+#include "umbrad/objects/client.h"
+
 static _Atomic uint32_t *place_of(struct shm_mcg *mcg, uint32_t qpn)
 {
 	for (unsigned int i = 0; mcg && i < UMBRA_MAX_MCG_QPS; i++)
@@ -25,12 +27,41 @@ static bool detach(struct shm_mcg *mcg, struct qp *qp)
 	return true;
 }
 
+static uint32_t members_on(const struct device *device, const struct shm_mcg *mcg)
+{
+	uint32_t count = 0;
+
+	for (unsigned int i = 0; mcg && i < UMBRA_MAX_MCG_QPS; i++) {
+		const struct object *qp = mcg->qpns[i] ? object_find(SHM_QP, mcg->qpns[i]) : NULL;
+
+		count += qp && qp->device == device;
+	}
+	return count;
+}
+
+/* Only a limit below the fabric's own needs a count. */
+static bool device_has_room(const struct device *device, const struct shm_mcg *mcg)
+{
+	const struct adapter *adapter = device_adapter(device);
+	uint32_t members = members_on(device, mcg), groups = 0;
+
+	for (unsigned int i = 0;
+	     !members && adapter->max_mcast_grp < UMBRA_MAX_MCG && i < UMBRA_MAX_MCG; i++)
+		groups += !!members_on(device, &device->view->fabric->mcgs[i]);
+	return members < adapter->max_mcast_qp_attach && groups < adapter->max_mcast_grp;
+}
+
 static int attach(struct request *req, struct shm_mcg *mcg, union ibv_gid mgid, struct qp *qp)
 {
+	const struct adapter *adapter = request_adapter(req);
 	_Atomic uint32_t *place;
 
 	if (place_of(mcg, qp->object.id))
 		return 0;
+	if (!device_has_room(qp->object.device, mcg))
+		return request_refuse(req, ENOMEM, "the device holds %u groups of %u QPs%s",
+				      adapter->max_mcast_grp, adapter->max_mcast_qp_attach,
+				      adapter_blame(adapter).text);
 	if (!mcg)
 		mcg = mcg_find(req->conn->view->fabric, (union ibv_gid){ 0 });
 	place = place_of(mcg, 0);

@@ -153,6 +153,36 @@ static void leave_owner(struct object *object, bool lives_on)
 	TAILQ_REMOVE(&object->owner->objects[object->table], object, link);
 }
 
+/* The limits of other tables are the fabric's, or are kept where their objects are made. */
+static uint32_t device_limit(const struct adapter *adapter, enum shm_table table)
+{
+	switch (table) {
+	case SHM_PD:
+		return adapter->max_pd;
+	case SHM_CQ:
+		return adapter->max_cq;
+	case SHM_QP:
+		return adapter->max_qp;
+	default:
+		return UINT32_MAX;
+	}
+}
+
+static int check_room(struct request *req, const struct device *device, enum shm_table table)
+{
+	const struct adapter *adapter = device_adapter(device);
+	const uint32_t count = device->num_objects[table];
+
+	if (count >= device_limit(adapter, table) || count >= tables[table].limit)
+		return request_refuse(req, ENOMEM, "the device has its limit of %u of them%s",
+				      count, adapter_blame(adapter).text);
+	if (tables[table].live >= tables[table].limit)
+		return request_refuse(
+			req, ENOMEM, "the fabric's devices together have their limit of %u of them",
+			tables[table].limit);
+	return 0;
+}
+
 void *object_create(struct request *req, enum shm_table table, size_t size)
 {
 	struct client *client = req->conn->data;
@@ -162,11 +192,9 @@ void *object_create(struct request *req, enum shm_table table, size_t size)
 		errno = request_refuse(req, EINVAL, "the context is not open");
 		return NULL;
 	}
-	if (tables[table].live >= tables[table].limit) {
-		errno = request_refuse(req, ENOMEM, "the device has its limit of %u of them",
-				       tables[table].limit);
+	errno = check_room(req, client->device, table);
+	if (errno)
 		return NULL;
-	}
 	object = calloc(1, size);
 	if (!object || !take_slot(table, object)) {
 		free(object);
@@ -177,6 +205,7 @@ void *object_create(struct request *req, enum shm_table table, size_t size)
 	object->table = table;
 	object->serial = shm_next_serial(tables_view->fabric);
 	object->device = client->device;
+	object->device->num_objects[table]++;
 	join_owner(object, client);
 	return object;
 }
@@ -259,6 +288,7 @@ void object_destroy(struct object *object)
 	leave_owner(object, false);
 	table->slots[shm_slot_of(object->id, tables_view->seed)].object = NULL;
 	table->live--;
+	object->device->num_objects[object->table]--;
 	if (reclaim_is_stalled())
 		shed_rings(object);
 	reclaim_later(&object->reclaim, release);

@@ -233,16 +233,17 @@ static void teardown(struct object *object)
 
 static int check_caps(struct request *req, const struct cmd_create_qp *cmd)
 {
+	const struct adapter *adapter = request_adapter(req);
 	const struct {
 		const char *name;
 		uint32_t value;
 		uint32_t limit;
 	} caps[] = {
-		{ "max_send_wr", cmd->send_wr, UMBRA_MAX_WR },
-		{ "max_recv_wr", cmd->recv_wr, UMBRA_MAX_WR },
-		{ "max_send_sge", cmd->send_sge, UMBRA_MAX_SGE },
-		{ "max_recv_sge", cmd->recv_sge, UMBRA_MAX_SGE },
-		{ "max_inline_data", cmd->inline_data, UMBRA_MAX_INLINE },
+		{ "max_send_wr", cmd->send_wr, adapter->max_qp_wr },
+		{ "max_recv_wr", cmd->recv_wr, adapter->max_qp_wr },
+		{ "max_send_sge", cmd->send_sge, adapter->max_sge },
+		{ "max_recv_sge", cmd->recv_sge, adapter->max_sge },
+		{ "max_inline_data", cmd->inline_data, adapter->max_inline_data },
 	};
 
 	if (cmd->type != IBV_QPT_XRC_RECV && !opcode_suits(opcode_info(IBV_WR_SEND), cmd->type))
@@ -250,8 +251,9 @@ static int check_caps(struct request *req, const struct cmd_create_qp *cmd)
 				      qp_type_name(cmd->type), cmd->type);
 	for (unsigned int i = 0; i < ARRAY_SIZE(caps); i++)
 		if (caps[i].value > caps[i].limit)
-			return request_refuse(req, EINVAL, "%s is %u, and the limit is %u",
-					      caps[i].name, caps[i].value, caps[i].limit);
+			return request_refuse(req, EINVAL, "%s is %u, and the limit is %u%s",
+					      caps[i].name, caps[i].value, caps[i].limit,
+					      adapter_blame(adapter).text);
 	return 0;
 }
 

@@ -25,12 +25,13 @@ static int build(struct request *req, struct srq *srq, const struct cmd_create_s
 	/* Addresses cost nothing, so a shared one has room to be resized to any length. */
 	uint32_t size = srq->shared ? UMBRA_MAX_WR : recv_wq_size(max_u64(cmd->entries, 1));
 	struct object *object = &srq->object, *xrcd = NULL;
+	const struct adapter *adapter = request_adapter(req);
 	struct shm_srq *shm = srq->shm;
 	struct heap_block *ring;
 
-	if (object->device->num_srqs > UMBRA_MAX_SRQ)
-		return request_refuse(req, ENOMEM, "the device has its limit of %u of them",
-				      UMBRA_MAX_SRQ);
+	if (object->device->num_srqs > adapter->max_srq)
+		return request_refuse(req, ENOMEM, "the device has its limit of %u of them%s",
+				      adapter->max_srq, adapter_blame(adapter).text);
 	if (!object_use(req, object, SHM_PD, cmd->pd) || !object_use(req, object, SHM_CQ, cmd->cq))
 		return EINVAL;
 	if (cmd->xrcd_ref) {
@@ -60,15 +61,19 @@ static int build(struct request *req, struct srq *srq, const struct cmd_create_s
 int srq_create(struct request *req)
 {
 	const struct cmd_create_srq *cmd = req->in;
+	const struct adapter *adapter = request_adapter(req);
+	/* One with no cookie is a UD QP's receive queue. */
+	const uint32_t max_wr = cmd->cookie ? adapter->max_srq_wr : adapter->max_qp_wr;
+	const uint32_t max_sge = cmd->cookie ? max_u64(adapter->max_srq_sge, 1) : adapter->max_sge;
 	struct cmd_id *reply = req->out;
 	struct srq *srq;
 	int err;
 
-	if (cmd->entries > UMBRA_MAX_WR || cmd->sges > UMBRA_MAX_SGE)
+	if (cmd->entries > max_wr || cmd->sges > max_sge)
 		return request_refuse(
 			req, EINVAL,
-			"it asks for %u receives of %u SGEs, and the limits are %u and %u",
-			cmd->entries, cmd->sges, UMBRA_MAX_WR, UMBRA_MAX_SGE);
+			"it asks for %u receives of %u SGEs, and the limits are %u and %u%s",
+			cmd->entries, cmd->sges, max_wr, max_sge, adapter_blame(adapter).text);
 	srq = object_create(req, SHM_SRQ, sizeof(*srq));
 	if (!srq)
 		return errno;

@@ -34,6 +34,11 @@ static int width_of(const struct port *port)
 	return device_adapter(port->device)->gid_layout == GIDS_ROCE_V1_AND_V2 ? 2 : 1;
 }
 
+static int length_of(const struct port *port)
+{
+	return (int)device_adapter(port->device)->gid_tbl_len;
+}
+
 static int tail_of(const struct port *port)
 {
 	return (int)port_first_address_index(fabric_of(port)) + width_of(port);
@@ -41,7 +46,7 @@ static int tail_of(const struct port *port)
 
 unsigned int gid_table_wire_limit(const struct port *port)
 {
-	return (UMBRA_GID_TABLE_LEN - tail_of(port)) / width_of(port);
+	return (length_of(port) - tail_of(port)) / width_of(port);
 }
 
 /* Returns the first index of @ip from @start on, or -1. The unspecified address finds a free one. */
@@ -104,7 +109,7 @@ static bool place(struct draft *draft, const struct machine_address *address, bo
 		return true;
 	index = old ? find(&draft->port->gids, draft->tail, &address->ip) :
 		      find(&draft->table, draft->tail, &in6addr_any);
-	if (index < 0 || index % draft->width ||
+	if (index < 0 || index >= length_of(draft->port) || index % draft->width ||
 	    !IN6_IS_ADDR_UNSPECIFIED(&draft->table.entry[index].gid))
 		return false;
 	put(draft, index, address);
@@ -129,7 +134,7 @@ static void insist(struct draft *draft, const struct machine_address *address)
 {
 	if (find(&draft->table, 0, &address->ip) >= 0)
 		return;
-	for (int i = UMBRA_GID_TABLE_LEN - draft->width; i >= draft->tail; i -= draft->width) {
+	for (int i = length_of(draft->port) - draft->width; i >= draft->tail; i -= draft->width) {
 		const struct in6_addr *ip = &draft->table.entry[i].gid;
 
 		if (find(&draft->table, 0, ip) < i ||
@@ -187,7 +192,7 @@ static void fill_tail(struct draft *draft)
 			insist(draft, &address);
 	if (left_out)
 		umbra_log(UMBRA_LOG_WARN, "the GID table holds %d addresses; %u more get no GID",
-			  UMBRA_GID_TABLE_LEN / draft->width, left_out);
+			  length_of(draft->port) / draft->width, left_out);
 }
 
 static void fill(struct draft *draft)

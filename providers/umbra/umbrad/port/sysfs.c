@@ -225,13 +225,14 @@ static struct sysfs_text sys_of(const struct host *host)
 	return host->index ? format("%s/sys/", sysfs_root(host).text + top) : format("%s", "");
 }
 
-/* @files ends with one that has no name. */
+/* @files ends with one that has no name. One with no text is left out. */
 static int put_files(const char *dir, const struct sysfs_file *files)
 {
 	int err = 0;
 
 	for (; !err && files->name; files++)
-		err = put_file(format("%s/%s", dir, files->name).text, files->text);
+		if (files->text)
+			err = put_file(format("%s/%s", dir, files->name).text, files->text);
 	return err;
 }
 
@@ -263,7 +264,7 @@ static int write_pkeys(const struct port *port)
 
 static int write_port(const struct port *port)
 {
-	static_assert(UMBRA_PORT_WIDTH == 2 && UMBRA_PORT_SPEED == 32, "the port's rate");
+	const struct adapter_text rate = adapter_rate_text(device_adapter(port->device));
 	const bool ib = adapter_is_infiniband(device_adapter(port->device));
 	const struct sysfs_text lid =
 		format("0x%x", port_lid(port->device->view->fabric, port->shm));
@@ -274,7 +275,7 @@ static int write_port(const struct port *port)
 		{ "lid", lid.text },
 		{ "lid_mask_count", "0" },
 		{ "link_layer", ib ? "InfiniBand" : "Ethernet" },
-		{ "rate", "100 Gb/sec (4X EDR)" },
+		{ "rate", rate.text },
 		{ "sm_lid", sm_lid.text },
 		{ "sm_sl", "0" },
 		{ 0 },
@@ -397,15 +398,17 @@ static int write_device(const struct device *device)
 		{ "class/infiniband_verbs/abi_version", TEXT(IB_USER_VERBS_ABI_VERSION) },
 		{ 0 },
 	};
+	const struct adapter *adapter = device_adapter(device);
+	const struct sysfs_text hw_rev = format("%x", adapter->hw_ver);
 	const struct sysfs_text uevent = format("NAME=%s", device->name);
 	const struct sysfs_text description = sysfs_node_description(device);
 	uint64_t raw_guid = htobe64(device->shm->node_guid);
 	char guid[MAX_TEXT];
 	const struct sysfs_file files[] = {
-		{ "board_id", "UMBRA_0000000001" },
-		{ "fw_ver", UMBRA_VERSION },
-		{ "hca_type", "Umbra" },
-		{ "hw_rev", "0" },
+		{ "board_id", *adapter->board_id ? adapter->board_id : NULL },
+		{ "fw_ver", adapter->fw_ver },
+		{ "hca_type", *adapter->hca_type ? adapter->hca_type : NULL },
+		{ "hw_rev", hw_rev.text },
 		{ "node_desc", description.text },
 		{ "node_guid", guid },
 		{ "node_type", "1: CA" },
@@ -611,7 +614,7 @@ int sysfs_write_gids(struct port *port)
 
 	if (!port->device->host->has_tree)
 		return 0;
-	for (unsigned int i = 0; !err && i < UMBRA_GID_TABLE_LEN; i++) {
+	for (unsigned int i = 0; !err && i < device_adapter(port->device)->gid_tbl_len; i++) {
 		const struct gid_entry *entry = &port->gids.entry[i];
 		bool empty = IN6_IS_ADDR_UNSPECIFIED(&entry->gid);
 

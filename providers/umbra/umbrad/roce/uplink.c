@@ -249,7 +249,7 @@ static void follow_interfaces(struct port *port)
 		ifindex = interface_of(address->gid);
 		if (ifindex) {
 			address->ifindex = ifindex;
-			address->mtu = largest_mtu(ifindex);
+			address->mtu = min_u64(largest_mtu(ifindex), address->port->shm->link_mtu);
 		}
 		mtu = mtu ? min_u64(mtu, address->mtu) : address->mtu;
 		has_carrier |= address->ifindex == LOOPBACK_IFINDEX ||

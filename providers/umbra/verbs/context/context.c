@@ -6,6 +6,7 @@
 #include "runtime/journal.h"
 #include "verbs/context/memory.h"
 #include "verbs/context/mkeys.h"
+#include "verbs/range/rules.h"
 
 unsigned int umbra_forks;
 
@@ -15,6 +16,7 @@ static void count_fork(void)
 {
 	umbra_forks++;
 	umbra_events_forget();
+	rule_forget_pinned();
 	pthread_mutex_init(&adoption_lock, NULL);
 }
 

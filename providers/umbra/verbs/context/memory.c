@@ -4,6 +4,7 @@
 #include "mem/file.h"
 #include "mem/hazard.h"
 #include "verbs/pin/hooks.h"
+#include "verbs/range/rules.h"
 
 static atomic_bool hooks_are_bypassed;
 
@@ -73,6 +74,8 @@ int umbra_memory_get(struct umbra_context *ctx, const char *verb, const struct m
 	if (!*pin)
 		return ENOMEM;
 	desc->reason = choose_path(ctx, mapping, desc, *pin);
+	(*pin)->locked = mapping ? rule_pinned_size(desc->addr, desc->length) : 0;
+	rule_count_pinned((int64_t)(*pin)->locked);
 	pthread_mutex_lock(&ctx->client.lock);
 	LIST_INSERT_HEAD(&ctx->client.pins, *pin, link);
 	pthread_mutex_unlock(&ctx->client.lock);
@@ -84,6 +87,13 @@ int umbra_memory_get(struct umbra_context *ctx, const char *verb, const struct m
 	return 0;
 }
 
+static void release(struct pin *pin)
+{
+	rule_count_pinned(-(int64_t)pin->locked);
+	pin_release(pin);
+	free(pin);
+}
+
 void umbra_memory_put(struct umbra_context *ctx, uint64_t file, struct pin *pin)
 {
 	umbra_file_put(ctx, file);
@@ -92,8 +102,7 @@ void umbra_memory_put(struct umbra_context *ctx, uint64_t file, struct pin *pin)
 	pthread_mutex_lock(&ctx->client.lock);
 	LIST_REMOVE(pin, link);
 	pthread_mutex_unlock(&ctx->client.lock);
-	pin_release(pin);
-	free(pin);
+	release(pin);
 }
 
 void umbra_memory_cleanup(struct umbra_context *ctx, bool keys_are_revoked)
@@ -115,8 +124,7 @@ void umbra_memory_cleanup(struct umbra_context *ctx, bool keys_are_revoked)
 			LIST_INSERT_HEAD(&outliving, pin, link);
 			pthread_mutex_unlock(&outliving_lock);
 		} else {
-			pin_release(pin);
-			free(pin);
+			release(pin);
 		}
 	}
 	pins_tidy();

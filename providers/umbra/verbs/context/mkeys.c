@@ -186,7 +186,8 @@ int umbra_mkey_get(struct umbra_context *ctx, const char *verb, uint32_t pool,
 	--*count;
 	if (*count < limit)
 		return umbra_refuse(err, "%s: cannot make a key: %s", verb, strerror(err));
-	return umbra_refuse(err, "%s: no key is to be had; the limit is %u", verb, limit);
+	return umbra_refuse(err, "%s: no key is to be had; the limit is %u%s", verb, limit,
+			    adapter_blame(&ctx->view->fabric->settings.adapter).text);
 }
 
 /* Such a request would take the entry's next owner for its own. */

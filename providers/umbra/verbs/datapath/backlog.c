@@ -2,6 +2,7 @@
 /* Changes to a CQ's entries, other than by polling: purging, draining and resizing. */
 #include <errno.h>
 
+#include "verbs/context/adapter.h"
 #include "verbs/datapath/flush.h"
 #include "verbs/datapath/verbs.h"
 
@@ -209,6 +210,7 @@ static int resize(struct umbra_cq *cq, uint32_t entries)
 
 int umbra_resize_cq(struct ibv_cq *ibcq, int cqe)
 {
+	const struct adapter *adapter = umbra_adapter(ibcq->context);
 	struct umbra_cq *cq = to_umbra_cq(ibcq);
 	int err = umbra_check_handle("ibv_resize_cq", "CQ", ibcq->handle, cq->target.id);
 
@@ -216,9 +218,9 @@ int umbra_resize_cq(struct ibv_cq *ibcq, int cqe)
 		return err;
 	if (umbra_is_inherited(cq->forks))
 		return umbra_refuse_inherited("ibv_resize_cq");
-	if (cqe < 1 || cqe > (int)UMBRA_MAX_CQE)
-		return umbra_refuse(EINVAL, "ibv_resize_cq: cqe is %d, and must be 1 to %u", cqe,
-				    UMBRA_MAX_CQE);
+	if (cqe < 1 || cqe > (int)adapter->max_cqe)
+		return umbra_refuse(EINVAL, "ibv_resize_cq: cqe is %d, and must be 1 to %u%s", cqe,
+				    adapter->max_cqe, adapter_blame(adapter).text);
 	biased_lock_visit(&cq->lock);
 	err = resize(cq, cqe);
 	biased_unlock(&cq->lock);

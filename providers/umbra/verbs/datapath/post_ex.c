@@ -30,11 +30,15 @@ static const int send_ops[] = {
 #endif
 };
 
-int umbra_check_send_ops(enum ibv_qp_type type, uint64_t flags)
+int umbra_check_send_ops(struct ibv_context *context, enum ibv_qp_type type, uint64_t flags)
 {
-	for (unsigned int i = 0; i < ARRAY_SIZE(send_ops); i++)
+	for (unsigned int i = 0; i < ARRAY_SIZE(send_ops); i++) {
+		if (flags & UINT64_C(1) << i &&
+		    umbra_check_opcode(context, "ibv_create_qp", EOPNOTSUPP, send_ops[i]))
+			return EOPNOTSUPP;
 		if (opcode_suits(opcode_info(send_ops[i]), type))
 			flags &= ~(UINT64_C(1) << i);
+	}
 	/* Adapters grant this too, although the transport has no packet for it. */
 	if (type == IBV_QPT_UC)
 		flags &= ~(uint64_t)IBV_QP_EX_WITH_SEND_WITH_INV;

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "shm/names.h"
+#include "verbs/context/adapter.h"
 #include "verbs/datapath/ah.h"
 #include "verbs/datapath/post.h"
 
@@ -25,13 +26,57 @@ void umbra_batch_start(struct send_batch *batch, struct umbra_qp *qp)
 	start_locked(batch, qp);
 }
 
-/* An adapter's library lets through any opcode that it knows, and the request fails in its turn. */
-static bool may_queue(const struct send_batch *batch, enum ibv_wr_opcode opcode)
+/* What an adapter needs for @opcode, or NUM_FEATURES if all have it. */
+static enum adapter_feature feature_for(uint32_t opcode)
 {
-	enum ibv_qp_type type = to_ibv_qp(batch->qp)->qp_type;
+	if (opcode == WR_ATOMIC_WRITE)
+		return FEATURE_ATOMIC_WRITE;
+	if (opcode == WR_FLUSH)
+		return FEATURE_FLUSH;
+	return opcode_info(opcode)->class == OP_ATOMIC ? FEATURE_ATOMICS : NUM_FEATURES;
+}
 
-	return opcode_suits(opcode_info(opcode), type) ||
-	       (batch->is_list && (unsigned int)opcode <= IBV_WR_TSO && type != IBV_QPT_XRC_RECV);
+static bool has_opcode(struct ibv_context *context, uint32_t opcode)
+{
+	return feature_for(opcode) == NUM_FEATURES ||
+	       adapter_has(umbra_adapter(context), feature_for(opcode));
+}
+
+uint16_t umbra_opcodes_of(struct ibv_context *context, enum ibv_qp_type type)
+{
+	uint16_t opcodes = 0;
+
+	static_assert(NUM_OPCODES <= 16, "a bit for each");
+	for (uint32_t opcode = 0; opcode < NUM_OPCODES; opcode++)
+		if (opcode_suits(opcode_info(opcode), type) && has_opcode(context, opcode))
+			opcodes |= 1u << opcode;
+	return opcodes;
+}
+
+int umbra_check_opcode(struct ibv_context *context, const char *verb, int err, uint32_t opcode)
+{
+	return has_opcode(context, opcode) ?
+		       0 :
+		       umbra_refuse_feature(context, verb, err, feature_for(opcode));
+}
+
+/*
+ * For an opcode that the QP lacks. An adapter's library lets through any that it knows, and the
+ * request fails in its turn.
+ */
+static __attribute__((cold, noinline)) int check_odd_opcode(const struct send_batch *batch,
+							    enum ibv_wr_opcode opcode)
+{
+	struct ibv_qp *ibqp = to_ibv_qp(batch->qp);
+
+	if (umbra_check_opcode(ibqp->context, VERB, EINVAL, opcode))
+		return EINVAL;
+	if (batch->is_list && (unsigned int)opcode <= IBV_WR_TSO &&
+	    ibqp->qp_type != IBV_QPT_XRC_RECV)
+		return 0;
+	return umbra_refuse(EINVAL, VERB ": %s QP %#x has no opcode %s (%u)",
+			    qp_type_name(ibqp->qp_type), batch->qp->qpn, opcode_name(opcode),
+			    opcode);
 }
 
 /* For too many SGEs or inline bytes: Soft-RoCE's from ibv_post_send(), mlx5's from ibv_wr_complete(). */
@@ -48,11 +93,9 @@ bool umbra_batch_add(struct send_batch *batch, enum ibv_wr_opcode opcode, uint64
 
 	if (unlikely(batch->err))
 		return false;
-	if (unlikely(!may_queue(batch, opcode)))
-		batch->err = umbra_refuse(EINVAL, VERB ": %s QP %#x has no opcode %s (%u)",
-					  qp_type_name(to_ibv_qp(qp)->qp_type), qp->qpn,
-					  opcode_name(opcode), opcode);
-	else if (unlikely(!shadow_has_room(&qp->sq.shadow, pos)))
+	if (unlikely((unsigned int)opcode >= NUM_OPCODES || !(qp->opcodes & 1u << opcode)))
+		batch->err = check_odd_opcode(batch, opcode);
+	if (likely(!batch->err) && unlikely(!shadow_has_room(&qp->sq.shadow, pos)))
 		batch->err = umbra_refuse_full(&qp->sq, VERB);
 	if (unlikely(batch->err))
 		return false;

@@ -51,6 +51,7 @@ struct umbra_qp {
 	_Atomic uint32_t num_mcgs; /* for multicast, that it is attached to */
 	struct umbra_events events;
 	uint32_t max_inline;
+	uint16_t opcodes; /* see umbra_opcodes_of() */
 	uint8_t forced_flags; /* added to every send's */
 	struct send_batch batch; /* of ibv_wr_start() */
 	struct conn_cache cache;
@@ -88,7 +89,13 @@ static inline struct umbra_qp *umbra_find_qp(struct umbra_context *ctx, uint32_t
 }
 
 /* Refuses the send_ops_flags that a QP of @type lacks. */
-int umbra_check_send_ops(enum ibv_qp_type type, uint64_t flags);
+int umbra_check_send_ops(struct ibv_context *context, enum ibv_qp_type type, uint64_t flags);
+
+/* A bit for each opcode that QPs of @type have on this adapter. */
+uint16_t umbra_opcodes_of(struct ibv_context *context, enum ibv_qp_type type);
+
+/* Returns 0 unless the adapter profile lacks @opcode, and else refuses with @err. */
+int umbra_check_opcode(struct ibv_context *context, const char *verb, int err, uint32_t opcode);
 /* Fills in the ibv_wr_*() operations. */
 void umbra_qp_extend(struct umbra_qp *qp);
 

@@ -5,6 +5,7 @@
 #include <errno.h>
 
 #include "shm/gid.h"
+#include "verbs/context/adapter.h"
 #include "verbs/objects/objects.h"
 #include "verbs/objects/verbs.h"
 
@@ -26,7 +27,7 @@ int umbra_check_address(struct umbra_context *ctx, const char *verb, const struc
 				    verb);
 	if (gid_is_zero(port_gid(port, index)))
 		return umbra_refuse(
-			index >= UMBRA_GID_TABLE_LEN ? EINVAL : ENODATA,
+			index >= ctx->view->fabric->settings.adapter.gid_tbl_len ? EINVAL : ENODATA,
 			"%s: ah_attr.grh.sgid_index is %u, and the port has no such GID", verb,
 			index);
 	if (gid_is_zero(attr->grh.dgid) && !is_infiniband)
@@ -52,6 +53,7 @@ static struct ibv_ah_attr with_gid(struct ibv_pd *ibpd, struct ibv_ah_attr attr)
 struct ibv_ah *umbra_create_ah(struct ibv_pd *ibpd, struct ibv_ah_attr *given)
 {
 	struct umbra_context *ctx = to_umbra_context(ibpd->context);
+	const struct adapter *adapter = umbra_adapter(ibpd->context);
 	struct ibv_ah_attr attr;
 	struct umbra_ah *ah;
 
@@ -63,11 +65,12 @@ struct ibv_ah *umbra_create_ah(struct ibv_pd *ibpd, struct ibv_ah_attr *given)
 	if (umbra_check_address(ctx, "ibv_create_ah", &attr) ||
 	    umbra_resolve_address(ctx, "ibv_create_ah", &attr))
 		return NULL;
-	ah = ctx->client.num_ahs++ < UMBRA_MAX_AH ? calloc(1, sizeof(*ah)) : NULL;
+	ah = ctx->client.num_ahs++ < adapter->max_ah ? calloc(1, sizeof(*ah)) : NULL;
 	if (!ah) {
 		ctx->client.num_ahs--;
-		return umbra_refuse_null(ENOMEM, "ibv_create_ah: there is no room; the limit is %u",
-					 UMBRA_MAX_AH);
+		return umbra_refuse_null(ENOMEM,
+					 "ibv_create_ah: there is no room; the limit is %u%s",
+					 adapter->max_ah, adapter_blame(adapter).text);
 	}
 
 	ah->forks = umbra_forks;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/sys.h"
+#include "verbs/context/adapter.h"
 #include "verbs/context/channel.h"
 #include "verbs/context/fault.h"
 #include "verbs/datapath/flush.h"
@@ -31,6 +32,7 @@ static struct umbra_cq *create_cq(struct ibv_context *context, int cqe,
 				  bool timestamps)
 {
 	struct umbra_context *ctx = to_umbra_context(context);
+	const struct adapter *adapter = umbra_adapter(context);
 	struct cmd_create_cq cmd = { .entries = cqe, .timestamps = timestamps };
 	void *_Atomic *place;
 	struct umbra_cq *cq;
@@ -39,10 +41,12 @@ static struct umbra_cq *create_cq(struct ibv_context *context, int cqe,
 
 	if (describe_channel(channel, &cmd))
 		return NULL;
-	if (comp_vector < 0 || comp_vector >= UMBRA_COMP_VECTORS)
-		return umbra_refuse_null(EINVAL,
-					 "ibv_create_cq: comp_vector is %d, and must be below %d",
-					 comp_vector, UMBRA_COMP_VECTORS);
+	if ((uint32_t)comp_vector >= adapter->num_comp_vectors)
+		return umbra_refuse_null(
+			EINVAL, "ibv_create_cq: comp_vector is %d, and must be below %u%s",
+			comp_vector, adapter->num_comp_vectors, adapter_blame(adapter).text);
+	if (timestamps && umbra_require(context, "ibv_create_cq_ex", FEATURE_TIMESTAMPS))
+		return NULL;
 	cq = umbra_alloc("ibv_create_cq", sizeof(*cq));
 	if (!cq)
 		return NULL;
@@ -142,17 +146,25 @@ int umbra_check_cq(const char *verb, struct ibv_context *context, struct ibv_cq 
 
 int umbra_modify_cq(struct ibv_cq *ibcq, struct ibv_modify_cq_attr *attr)
 {
+	const struct adapter *adapter = umbra_adapter(ibcq->context);
 	struct umbra_cq *cq = to_umbra_cq(ibcq);
 
+	if (umbra_require(ibcq->context, "ibv_modify_cq", FEATURE_CQ_MODERATION))
+		return EOPNOTSUPP;
 	if (attr->attr_mask != IBV_CQ_ATTR_MODERATE)
 		return umbra_refuse(EINVAL, "ibv_modify_cq: attr_mask is %#x, and must be MODERATE",
 				    attr->attr_mask);
 	if (umbra_check_cq("ibv_modify_cq", ibcq->context, ibcq, "the CQ") ||
 	    umbra_check_present(cq->ctx, "ibv_modify_cq"))
 		return errno;
-	if (attr->moderate.cq_period > UMBRA_MAX_CQ_PERIOD)
-		return umbra_refuse(EINVAL, "ibv_modify_cq: cq_period is %u, and the most is %u",
-				    attr->moderate.cq_period, UMBRA_MAX_CQ_PERIOD);
+	if (attr->moderate.cq_period > adapter->max_cq_period)
+		return umbra_refuse(EINVAL, "ibv_modify_cq: cq_period is %u, and the most is %u%s",
+				    attr->moderate.cq_period, adapter->max_cq_period,
+				    adapter_blame(adapter).text);
+	if (attr->moderate.cq_count > adapter->max_cq_count)
+		return umbra_refuse(EINVAL, "ibv_modify_cq: cq_count is %u, and the most is %u%s",
+				    attr->moderate.cq_count, adapter->max_cq_count,
+				    adapter_blame(adapter).text);
 	cq->target.shm->held =
 		0; /* its count of firings could come round while moderation is off */
 	cq->target.shm->max_held = attr->moderate.cq_count;

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "verbs/context/adapter.h"
 #include "verbs/objects/mr.h"
 #include "verbs/objects/verbs.h"
 
@@ -117,6 +118,8 @@ struct ibv_dm *umbra_alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_a
 	struct ibv_dm *dm;
 	uint32_t id;
 
+	if (umbra_require(context, "ibv_alloc_dm", FEATURE_DEVICE_MEMORY))
+		return NULL;
 	if (!attr->length || attr->length > UMBRA_MAX_DM_BYTES ||
 	    attr->log_align_req > MAX_LOG_ALIGN || attr->comp_mask)
 		return umbra_refuse_null(

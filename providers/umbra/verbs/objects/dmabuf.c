@@ -2,14 +2,16 @@
 /* MRs of a dma-buf, for which any descriptor that can be mapped will do. */
 #include <inttypes.h>
 
+#include "verbs/context/adapter.h"
 #include "verbs/objects/mr.h"
 #include "verbs/objects/verbs.h"
+#include "verbs/range/rules.h"
 
 #define VERB "ibv_reg_dmabuf_mr"
 
 static int check_request(uint64_t offset, size_t length, uint64_t iova, uint32_t access)
 {
-	if ((offset ^ iova) & (getpagesize() - 1))
+	if (rule_iova_is_misaligned(offset, iova))
 		return umbra_refuse(EINVAL,
 				    VERB ": offset %#" PRIx64 " and iova %#" PRIx64
 					 " must have the same place in a page",
@@ -62,10 +64,14 @@ struct ibv_mr *umbra_reg_dmabuf_mr(struct ibv_pd *ibpd, uint64_t offset, size_t 
 	};
 	uint64_t dm;
 
+	if (umbra_require(ibpd->context, VERB, FEATURE_DMABUF))
+		return NULL;
 	if (umbra_check_pd(VERB, ibpd->context, ibpd) ||
 	    check_request(offset, length, iova, access))
 		return NULL;
 	dm = umbra_dm_of_export(ctx, fd);
+	if (!dm && umbra_profile_check_dmabuf(ibpd->context, VERB, fd))
+		return NULL;
 	if (!dm)
 		return map_and_register(ibpd, fd, offset, &desc);
 	if (umbra_dm_describe_export(ctx, VERB, dm, offset, &desc))

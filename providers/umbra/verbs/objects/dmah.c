@@ -5,6 +5,7 @@
  */
 #include <sched.h>
 
+#include "verbs/context/adapter.h"
 #include "verbs/context/fault.h"
 #include "verbs/objects/mr.h"
 #include "verbs/objects/verbs.h"
@@ -60,6 +61,8 @@ struct abi_dmah *umbra_alloc_dmah(struct ibv_context *context, const struct abi_
 {
 	struct umbra_dmah *dmah;
 
+	if (umbra_require(context, "ibv_alloc_dmah", FEATURE_DMA_HANDLES))
+		return NULL;
 	if (check_hints(attr) || umbra_check_present(to_umbra_context(context), "ibv_alloc_dmah"))
 		return NULL;
 	dmah = umbra_alloc("ibv_alloc_dmah", sizeof(*dmah));

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "verbs/context/adapter.h"
 #include "verbs/context/fault.h"
 #include "verbs/datapath/post.h"
 #include "verbs/objects/mr.h"
@@ -36,7 +37,7 @@ static struct umbradv_mr *alloc_mr(struct ibv_pd *ibpd, uint32_t max_entries)
 	if (!mr)
 		return NULL;
 	if (umbra_mkey_get(ctx, "umbradv_alloc_mr", pool_index(POOL_FRMR, max_entries),
-			   &ctx->client.num_mrs, UMBRA_MAX_MR, &mr->key)) {
+			   &ctx->client.num_mrs, umbra_adapter(ibpd->context)->max_mr, &mr->key)) {
 		free(mr);
 		return NULL;
 	}

@@ -6,6 +6,7 @@
 #include <errno.h>
 
 #include "shm/gid.h"
+#include "verbs/context/adapter.h"
 #include "verbs/objects/objects.h"
 #include "verbs/objects/verbs.h"
 
@@ -86,6 +87,8 @@ static int change(struct ibv_qp *ibqp, const char *verb, union ibv_gid gid, uint
 
 int umbra_attach_mcast(struct ibv_qp *ibqp, const union ibv_gid *gid, uint16_t lid)
 {
+	if (umbra_require(ibqp->context, "ibv_attach_mcast", FEATURE_MULTICAST))
+		return EOPNOTSUPP;
 	return change(ibqp, "ibv_attach_mcast", *gid, lid, attach);
 }
 

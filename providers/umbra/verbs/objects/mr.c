@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "shm/names.h"
+#include "verbs/context/adapter.h"
 #include "verbs/context/fault.h"
 #include "verbs/datapath/bind.h"
 #include "verbs/objects/verbs.h"
@@ -46,13 +47,13 @@ int umbra_check_access(const char *verb, uint32_t access, uint32_t allowed)
 	return 0;
 }
 
-static int check_rights(const char *verb, uint32_t access)
+static int check_rights(struct ibv_context *context, const char *verb, uint32_t access)
 {
 	int err = umbra_check_access(verb, access, ACCESS_OF_MRS | ACCESS_FLUSH_PERSISTENT);
 
 	if (!err && access & ACCESS_FLUSH_PERSISTENT)
 		return umbra_refuse(EOPNOTSUPP, "%s: the device cannot flush to persistence", verb);
-	return err;
+	return err ? err : umbra_profile_check_access(context, verb, access);
 }
 
 /* Linux counts pages, so a range of no bytes will do if it starts inside one. */
@@ -93,7 +94,7 @@ static int describe_range(const char *verb, struct ibv_pd *ibpd, struct mkey_des
 {
 	bool write = pins_for_writing(access);
 	struct umbra_context *ctx = to_umbra_context(ibpd->context);
-	int err = check_rights(verb, access);
+	int err = check_rights(ibpd->context, verb, access);
 	struct mapping mapping;
 
 	*desc = (struct mkey_desc){
@@ -107,6 +108,8 @@ static int describe_range(const char *verb, struct ibv_pd *ibpd, struct mkey_des
 		err = umbra_check_pd(verb, ibpd->context, ibpd);
 	if (!err)
 		err = check_extent(verb, desc);
+	if (!err)
+		err = umbra_profile_check_size(ibpd->context, verb, desc);
 	if (err)
 		return err;
 	if (desc->kind == MKEY_DEMAND)
@@ -114,6 +117,8 @@ static int describe_range(const char *verb, struct ibv_pd *ibpd, struct mkey_des
 	if (!umbra_range_inspect(&ctx->client.proc, addr, max_u64(length, 1), write, &mapping))
 		return umbra_refuse(EFAULT, "%s: the %zu bytes at %p are not all mapped %s", verb,
 				    length, addr, write ? "writable" : "readable");
+	if (write && umbra_profile_check_writing(ibpd->context, verb, desc))
+		return errno;
 	if (access & (ACCESS_REMOTE_WRITING | IBV_ACCESS_MW_BIND))
 		umbra_memcheck_define(desc->addr, length);
 	return umbra_memory_get(ctx, verb, &mapping, desc, pin);
@@ -124,11 +129,11 @@ static struct shm_dm *memory_of(struct umbra_context *ctx, const struct mkey_des
 	return desc->kind == MKEY_DEVICE ? view_object(ctx->view, SHM_DM, desc->dm) : NULL;
 }
 
-static void set_keys(struct umbra_mr *mr)
+static void set_keys(struct umbra_mr *mr, const struct mkey_desc *desc)
 {
 	mr->abi.ibv.handle = mr->key.key;
 	mr->abi.ibv.lkey = mr->key.key;
-	mr->abi.ibv.rkey = mr->key.key;
+	mr->abi.ibv.rkey = mr->key.key ^ desc->rkey_flip;
 }
 
 static void activate(struct umbra_mr *mr, struct umbra_pd *pd, struct mkey_desc *desc)
@@ -139,11 +144,12 @@ static void activate(struct umbra_mr *mr, struct umbra_pd *pd, struct mkey_desc 
 	desc->pd = pd->id;
 	desc->client = ctx->view->id;
 	desc->role = MKEY_MR;
+	desc->rkey_flip = umbra_adapter(pd->ibv.context)->separate_keys ? MKEY_RKEY_FLIP : 0;
 	umbra_pd_get(pd);
 	if (dm)
 		dm->users++;
 	mkey_publish(mr->key.entry, mr->key.key, desc, MKEY_VALID);
-	set_keys(mr);
+	set_keys(mr, desc);
 }
 
 struct ibv_mr *umbra_make_mr(const char *verb, struct ibv_pd *ibpd, struct mkey_desc *desc)
@@ -156,7 +162,8 @@ struct ibv_mr *umbra_make_mr(const char *verb, struct ibv_pd *ibpd, struct mkey_
 	mr = umbra_alloc(verb, sizeof(*mr));
 	if (!mr)
 		return NULL;
-	if (umbra_mkey_get(ctx, verb, POOL_MR, &ctx->client.num_mrs, UMBRA_MAX_MR, &mr->key)) {
+	if (umbra_mkey_get(ctx, verb, POOL_MR, &ctx->client.num_mrs,
+			   umbra_adapter(ibpd->context)->max_mr, &mr->key)) {
 		free(mr);
 		return NULL;
 	}
@@ -185,7 +192,8 @@ struct ibv_mr *umbra_reg_mr(struct ibv_pd *ibpd, void *addr, size_t length, uint
 	struct ibv_mr *mr;
 	struct pin *pin;
 
-	if (describe_range("ibv_reg_mr", ibpd, &desc, addr, length, iova, access, &pin))
+	if (umbra_profile_check_iova(ibpd->context, "ibv_reg_mr", (uintptr_t)addr, iova) ||
+	    describe_range("ibv_reg_mr", ibpd, &desc, addr, length, iova, access, &pin))
 		return NULL;
 	mr = umbra_make_mr("ibv_reg_mr", ibpd, &desc);
 	if (!mr) {
@@ -204,8 +212,11 @@ struct ibv_mr *umbra_alloc_null_mr(struct ibv_pd *ibpd)
 	struct mkey_desc desc = { .length = SIZE_MAX,
 				  .access = IBV_ACCESS_LOCAL_WRITE,
 				  .kind = MKEY_NULL };
-	struct ibv_mr *mr = umbra_make_mr("ibv_alloc_null_mr", ibpd, &desc);
+	struct ibv_mr *mr;
 
+	if (umbra_require(ibpd->context, "ibv_alloc_null_mr", FEATURE_NULL_MR))
+		return NULL;
+	mr = umbra_make_mr("ibv_alloc_null_mr", ibpd, &desc);
 	if (mr)
 		mr->rkey = 0;
 	return mr;
@@ -298,7 +309,6 @@ int umbra_dereg_mr(struct abi_mr *abi_mr)
 	return 0;
 }
 
-/* An MR that moves gets a new key. A call that fails leaves it as it was. */
 /* Whether the pages that @old has pinned will do for @access. */
 static bool pages_serve(const struct mkey_desc *old, uint32_t access)
 {
@@ -306,16 +316,18 @@ static bool pages_serve(const struct mkey_desc *old, uint32_t access)
 	       (pins_for_writing(old->access) || !pins_for_writing(access));
 }
 
-static int describe_again(const struct mkey_desc *old, struct mkey_desc *new, uint32_t access)
+static int describe_again(struct ibv_context *context, const struct mkey_desc *old,
+			  struct mkey_desc *new, uint32_t access)
 {
 	*new = *old;
 	new->access = access & ~IBV_ACCESS_OPTIONAL_RANGE;
 	new->iova = access &IBV_ACCESS_ZERO_BASED ? 0 : old->iova;
 	if (access & ACCESS_REMOTE_WRITING)
 		umbra_memcheck_define(new->addr, new->length);
-	return check_rights("ibv_rereg_mr", access);
+	return check_rights(context, "ibv_rereg_mr", access);
 }
 
+/* An MR that moves gets a new key. A call that fails leaves it as it was. */
 int umbra_rereg_mr(struct abi_mr *abi_mr, int flags, struct ibv_pd *ibpd, void *addr, size_t length,
 		   int access)
 {
@@ -329,6 +341,8 @@ int umbra_rereg_mr(struct abi_mr *abi_mr, int flags, struct ibv_pd *ibpd, void *
 	uint32_t rights;
 	int err;
 
+	if (umbra_require(abi_mr->ibv.context, "ibv_rereg_mr", FEATURE_REREG_MR))
+		return EOPNOTSUPP;
 	if (mr->dmah)
 		return umbra_refuse(EOPNOTSUPP, "ibv_rereg_mr: MR %#x has a DMA handle", key.key);
 	if (!(flags & IBV_REREG_MR_CHANGE_PD))
@@ -342,7 +356,7 @@ int umbra_rereg_mr(struct abi_mr *abi_mr, int flags, struct ibv_pd *ibpd, void *
 	rights = flags & IBV_REREG_MR_CHANGE_ACCESS ? (uint32_t)access : old.access;
 	keeps_pages = !moves && mr->pin && pages_serve(&old, rights);
 	if (keeps_pages)
-		err = describe_again(&old, &new, rights);
+		err = describe_again(ibpd->context, &old, &new, rights);
 	else
 		err = describe_range("ibv_rereg_mr", ibpd, &new,
 				     moves ? addr : (void *)(uintptr_t)old.addr,
@@ -350,7 +364,7 @@ int umbra_rereg_mr(struct abi_mr *abi_mr, int flags, struct ibv_pd *ibpd, void *
 				     moves ? (uintptr_t)addr : old.iova, rights, &pin);
 	if (!err && moves)
 		err = umbra_mkey_get(ctx, "ibv_rereg_mr", POOL_MR, &ctx->client.num_mrs,
-				     UMBRA_MAX_MR + 1, &key);
+				     umbra_adapter(ibpd->context)->max_mr + 1, &key);
 	else if (!err)
 		err = umbra_check_registration(ctx, "ibv_rereg_mr");
 	if (err) {
@@ -376,6 +390,8 @@ struct ibv_mr *umbra_import_mr(struct ibv_pd *ibpd, uint32_t handle)
 	struct mkey_desc desc;
 	struct umbra_mr *mr;
 
+	if (umbra_require(ibpd->context, "ibv_import_mr", FEATURE_IMPORT))
+		return NULL;
 	if (umbra_check_pd("ibv_import_mr", ibpd->context, ibpd) ||
 	    umbra_import_object(ctx, "ibv_import_mr", SHM_MKEY, mkey_id(handle)))
 		return NULL;
@@ -393,7 +409,7 @@ struct ibv_mr *umbra_import_mr(struct ibv_pd *ibpd, uint32_t handle)
 		(struct ibv_mr){ .context = ibpd->context, .pd = ibpd, .length = desc.length };
 	mr->abi.type = ABI_MR_IMPORTED;
 	to_umbra_pd(ibpd)->refs++;
-	set_keys(mr);
+	set_keys(mr, &desc);
 	return &mr->abi.ibv;
 }
 
@@ -452,6 +468,8 @@ int umbra_advise_mr(struct ibv_pd *ibpd, enum ibv_advise_mr_advice advice, uint3
 {
 	int err = umbra_check_pd("ibv_advise_mr", ibpd->context, ibpd);
 
+	if (!err)
+		err = umbra_require(ibpd->context, "ibv_advise_mr", FEATURE_ODP);
 	if (!err && advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
 		err = umbra_refuse(EOPNOTSUPP, "ibv_advise_mr: advice %d is unknown", advice);
 	if (!err && (flags & ~IBV_ADVISE_MR_FLAG_FLUSH || !num_sges))

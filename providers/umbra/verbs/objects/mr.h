@@ -29,6 +29,17 @@ static inline struct umbra_mr *to_umbra_mr(struct ibv_mr *mr)
 /* Refuses flags outside @allowed, and rights that do not go together. */
 int umbra_check_access(const char *verb, uint32_t access, uint32_t allowed);
 
+/* These refuse what only an adapter profile does: see range/rules.h. */
+int umbra_profile_check_iova(struct ibv_context *context, const char *verb, uint64_t addr,
+			     uint64_t iova);
+int umbra_profile_check_access(struct ibv_context *context, const char *verb, uint32_t access);
+int umbra_profile_check_size(struct ibv_context *context, const char *verb,
+			     const struct mkey_desc *desc);
+/* For a range that is mapped writable, and is to be pinned so. */
+int umbra_profile_check_writing(struct ibv_context *context, const char *verb,
+				const struct mkey_desc *desc);
+int umbra_profile_check_dmabuf(struct ibv_context *context, const char *verb, int fd);
+
 /* Makes an MR of what @desc describes, whose PD, client and role are filled in here. */
 struct ibv_mr *umbra_make_mr(const char *verb, struct ibv_pd *ibpd, struct mkey_desc *desc);
 

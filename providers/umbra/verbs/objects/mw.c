@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Allocating and freeing MWs. datapath/bind.c binds them. */
+#include "verbs/context/adapter.h"
 #include "verbs/datapath/bind.h"
 #include "verbs/objects/mr.h"
 #include "verbs/objects/verbs.h"
@@ -10,16 +11,21 @@ struct ibv_mw *umbra_alloc_mw(struct ibv_pd *ibpd, enum ibv_mw_type type)
 	struct mkey_desc desc = { .pd = ibpd->handle, .role = mw_role(type) };
 	struct umbra_mw *mw;
 
+	if (umbra_require(ibpd->context, "ibv_alloc_mw", FEATURE_MW))
+		return NULL;
 	if (umbra_check_pd("ibv_alloc_mw", ibpd->context, ibpd))
 		return NULL;
 	if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
 		return umbra_refuse_null(EINVAL, "ibv_alloc_mw: there are no windows of type %d",
 					 type);
+	if (type == IBV_MW_TYPE_2 &&
+	    umbra_require(ibpd->context, "ibv_alloc_mw", FEATURE_MW_TYPE_2))
+		return NULL;
 	mw = umbra_alloc("ibv_alloc_mw", sizeof(*mw));
 	if (!mw)
 		return NULL;
-	if (umbra_mkey_get(ctx, "ibv_alloc_mw", POOL_MW, &ctx->client.num_mws, UMBRA_MAX_MW,
-			   &mw->key)) {
+	if (umbra_mkey_get(ctx, "ibv_alloc_mw", POOL_MW, &ctx->client.num_mws,
+			   umbra_adapter(ibpd->context)->max_mw, &mw->key)) {
 		free(mw);
 		return NULL;
 	}

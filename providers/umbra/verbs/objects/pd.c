@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "verbs/context/adapter.h"
 #include "verbs/context/fault.h"
 #include "verbs/objects/objects.h"
 #include "verbs/objects/verbs.h"
@@ -75,6 +76,8 @@ struct ibv_pd *umbra_import_pd(struct ibv_context *context, uint32_t handle)
 {
 	struct umbra_context *ctx = to_umbra_context(context);
 
+	if (umbra_require(context, "ibv_import_pd", FEATURE_IMPORT))
+		return NULL;
 	return umbra_import_object(ctx, "ibv_import_pd", SHM_PD, handle) ? NULL :
 									   open_pd(ctx, handle);
 }
@@ -127,6 +130,8 @@ struct ibv_pd *umbra_alloc_parent_domain(struct ibv_context *context,
 	struct ibv_pd *ibpd;
 	struct umbra_pd *pd;
 
+	if (umbra_require(context, "ibv_alloc_parent_domain", FEATURE_PARENT_DOMAINS))
+		return NULL;
 	if (umbra_check_pd("ibv_alloc_parent_domain", context, attr->pd))
 		return NULL;
 	if (attr->comp_mask & ~PARENT_ATTRS || (attr->td && attr->td->context != context))
@@ -152,6 +157,8 @@ struct ibv_td *umbra_alloc_td(struct ibv_context *context, struct ibv_td_init_at
 {
 	struct umbra_td *td;
 
+	if (umbra_require(context, "ibv_alloc_td", FEATURE_PARENT_DOMAINS))
+		return NULL;
 	if (attr->comp_mask)
 		return umbra_refuse_null(EINVAL, "ibv_alloc_td: comp_mask %#x is unknown",
 					 attr->comp_mask);

@@ -7,6 +7,7 @@
 #include "mem/hazard.h"
 #include "mem/mem_fd.h"
 #include "shm/names.h"
+#include "verbs/context/adapter.h"
 #include "verbs/objects/objects.h"
 #include "verbs/objects/verbs.h"
 
@@ -37,6 +38,16 @@ static int check_srq(struct ibv_context *context, struct ibv_srq *ibsrq)
 	return umbra_check_handle(VERB, "SRQ", ibsrq->handle, to_umbra_srq(ibsrq)->map.id);
 }
 
+static int check_profile(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
+{
+	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS &&
+	    umbra_require(context, VERB, FEATURE_WR_API))
+		return EOPNOTSUPP;
+	if (attr->qp_type == IBV_QPT_UC)
+		return umbra_require(context, VERB, FEATURE_UC);
+	return receives(attr->qp_type) ? 0 : umbra_require(context, VERB, FEATURE_XRC);
+}
+
 /* In Linux's order: what a provider lacks, the objects that are named, and then the type. */
 static int check_attrs(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
 {
@@ -49,11 +60,13 @@ static int check_attrs(struct ibv_context *context, const struct ibv_qp_init_att
 			EOPNOTSUPP,
 			VERB ": the device has no create_flags, TSO or RSS: comp_mask is %#x",
 			mask);
+	if (check_profile(context, attr))
+		return EOPNOTSUPP;
 	if (!sends(type))
 		return umbra_check_xrcd(VERB, context,
 					mask & IBV_QP_INIT_ATTR_XRCD ? attr->xrcd : NULL);
 	if (mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS &&
-	    umbra_check_send_ops(type, attr->send_ops_flags))
+	    umbra_check_send_ops(context, type, attr->send_ops_flags))
 		return errno;
 	if (!is_foreign && !opcode_suits(opcode_info(IBV_WR_SEND), type))
 		return umbra_refuse(EINVAL, VERB ": there are no QPs of type %u", type);
@@ -83,6 +96,7 @@ static struct umbra_qp *new_qp(struct ibv_context *context, enum ibv_qp_type typ
 		return NULL;
 	qp->ctx = to_umbra_context(context);
 	qp->forks = umbra_forks;
+	qp->opcodes = umbra_opcodes_of(context, type);
 	qp->sq.qp = qp;
 	qp->rq.qp = qp;
 	pthread_mutex_init(&qp->lock, NULL);
@@ -157,7 +171,8 @@ static bool map_queues(struct umbra_qp *qp, struct ibv_qp_cap *cap)
 
 	qp->sq.max_sge = max_u64(cap->max_send_sge, 1);
 	qp->rq.max_sge = max_u64(cap->max_recv_sge, 1);
-	qp->max_inline = min_u64(stride - sizeof(struct send_wqe), UMBRA_MAX_INLINE);
+	qp->max_inline = min_u64(stride - sizeof(struct send_wqe),
+				 umbra_adapter(to_ibv_qp(qp)->context)->max_inline_data);
 	cap->max_send_sge = qp->sq.max_sge;
 	cap->max_inline_data = qp->max_inline;
 	if (cap->max_recv_wr)

@@ -4,6 +4,7 @@
 
 #include "base/privilege.h"
 #include "shm/names.h"
+#include "verbs/context/adapter.h"
 #include "verbs/context/mkeys.h"
 #include "verbs/objects/objects.h"
 
@@ -115,9 +116,10 @@ static int check_ranges(struct umbra_qp *qp, const struct range *ranges, size_t 
 		    (range->value < range->least || range->value > range->most))
 			return umbra_refuse(
 				EINVAL,
-				"ibv_modify_qp: QP %#x: %s (%s) is %u, and must be %u to %u",
+				"ibv_modify_qp: QP %#x: %s (%s) is %u, and must be %u to %u%s",
 				qp->qpn, range->name, qp_attr_text(range->bit).text, range->value,
-				range->least, range->most);
+				range->least, range->most,
+				adapter_blame(umbra_adapter(to_ibv_qp(qp)->context)).text);
 	return 0;
 }
 
@@ -165,15 +167,16 @@ static int check_paths(struct umbra_qp *qp, struct ibv_qp_attr *attr, int mask)
 static int check_values(struct umbra_qp *qp, const struct ibv_qp_attr *attr, int mask,
 			enum ibv_qp_state from)
 {
+	const struct adapter *adapter = umbra_adapter(to_ibv_qp(qp)->context);
 	const uint32_t last_pkey = pkey_table_len(qp->ctx->view->fabric) - 1;
 	const struct range ranges[] = {
 		{ IBV_QP_PKEY_INDEX, "pkey_index", attr->pkey_index, 0, last_pkey },
 		{ IBV_QP_ALT_PATH, "alt_pkey_index", attr->alt_pkey_index, 0, last_pkey },
-		{ IBV_QP_PATH_MTU, "path_mtu", attr->path_mtu, IBV_MTU_256, IBV_MTU_4096 },
+		{ IBV_QP_PATH_MTU, "path_mtu", attr->path_mtu, IBV_MTU_256, adapter->max_mtu },
 		{ IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", attr->max_rd_atomic, 0,
-		  UMBRA_MAX_RD_ATOMIC },
+		  adapter->max_qp_init_rd_atom },
 		{ IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", attr->max_dest_rd_atomic, 0,
-		  UMBRA_MAX_RD_ATOMIC },
+		  adapter->max_qp_rd_atom },
 		{ attr->ah_attr.static_rate == IBV_RATE_MAX ? 0 : IBV_QP_AV, "ah_attr.static_rate",
 		  attr->ah_attr.static_rate, IBV_RATE_2_5_GBPS, LAST_RATE },
 	};

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "verbs/context/adapter.h"
 #include "verbs/context/context.h"
 #include "verbs/context/fault.h"
 #include "verbs/objects/verbs.h"
@@ -11,71 +12,72 @@
 #define PHYS_STATE_DISABLED 3
 #define PHYS_STATE_LINK_UP 5
 #define SUBNET_TIMEOUT 18 /* OpenSM's default */
-
-#define ODP_DATAGRAM (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV)
-#define ODP_FLUSH (1u << 6) /* older headers lack these two */
-#define ODP_ATOMIC_WRITE (1u << 7)
-#define ODP_RELIABLE                                                                            \
-	(ODP_DATAGRAM | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC | \
-	 ODP_FLUSH | ODP_ATOMIC_WRITE)
+#define SPEED_NDR 128 /* the last that active_speed can hold */
 
 static struct ibv_device_attr device_attr(struct umbra_context *ctx)
 {
-	return (struct ibv_device_attr){
-		.fw_ver = UMBRA_VERSION,
+	const struct adapter *adapter = &ctx->view->fabric->settings.adapter;
+	struct ibv_device_attr attr = {
 		.node_guid = htobe64(ctx->view->device->node_guid),
 		.sys_image_guid = htobe64(ctx->view->device->node_guid),
-		.max_mr_size = UMBRA_MAX_MR_SIZE,
-		.page_size_cap = ~(uint64_t)0xfff,
-		.vendor_id = UMBRA_VENDOR_ID,
-		.vendor_part_id = UMBRA_PART_ID,
-		.max_qp = UMBRA_MAX_QP,
-		.max_qp_wr = UMBRA_MAX_WR,
-		.device_cap_flags = UMBRA_DEVICE_CAPS,
-		.max_sge = UMBRA_MAX_SGE,
-		.max_sge_rd = UMBRA_MAX_SGE,
-		.max_cq = UMBRA_MAX_CQ,
-		.max_cqe = UMBRA_MAX_CQE,
-		.max_mr = UMBRA_MAX_MR,
-		.max_mw = UMBRA_MAX_MW,
-		.max_pd = UMBRA_MAX_PD,
-		.max_qp_rd_atom = UMBRA_MAX_RD_ATOMIC,
-		.max_res_rd_atom = UMBRA_MAX_RD_ATOMIC * UMBRA_MAX_QP,
-		.max_qp_init_rd_atom = UMBRA_MAX_RD_ATOMIC,
-		.atomic_cap = IBV_ATOMIC_HCA,
-		.max_mcast_grp = UMBRA_MAX_MCG,
-		.max_mcast_qp_attach = UMBRA_MAX_MCG_QPS,
-		.max_total_mcast_qp_attach = UMBRA_MAX_MCG * UMBRA_MAX_MCG_QPS,
-		.max_ah = UMBRA_MAX_AH,
-		.max_srq = UMBRA_MAX_SRQ,
-		.max_srq_wr = UMBRA_MAX_WR,
-		.max_srq_sge = UMBRA_MAX_SGE,
+		.max_mr_size = adapter->max_mr_size,
+		.page_size_cap = adapter->page_size_cap,
+		.vendor_id = adapter->vendor_id,
+		.vendor_part_id = adapter->vendor_part_id,
+		.hw_ver = adapter->hw_ver,
+		.max_qp = (int)adapter->max_qp,
+		.max_qp_wr = (int)adapter->max_qp_wr,
+		.device_cap_flags = (uint32_t)adapter->device_cap_flags,
+		.max_sge = (int)adapter->max_sge,
+		.max_sge_rd = (int)adapter->max_sge_rd,
+		.max_cq = (int)adapter->max_cq,
+		.max_cqe = (int)adapter->max_cqe,
+		.max_mr = (int)adapter->max_mr,
+		.max_mw = (int)adapter->max_mw,
+		.max_pd = (int)adapter->max_pd,
+		.max_qp_rd_atom = (int)adapter->max_qp_rd_atom,
+		.max_res_rd_atom = (int)(adapter->max_qp_rd_atom * adapter->max_qp),
+		.max_qp_init_rd_atom = (int)adapter->max_qp_init_rd_atom,
+		.atomic_cap = adapter->atomic_cap,
+		.max_mcast_grp = (int)adapter->max_mcast_grp,
+		.max_mcast_qp_attach = (int)adapter->max_mcast_qp_attach,
+		.max_total_mcast_qp_attach =
+			(int)(adapter->max_mcast_grp * adapter->max_mcast_qp_attach),
+		.max_ah = (int)adapter->max_ah,
+		.max_srq = (int)adapter->max_srq,
+		.max_srq_wr = (int)adapter->max_srq_wr,
+		.max_srq_sge = (int)adapter->max_srq_sge,
 		.max_pkeys = pkey_table_len(ctx->view->fabric),
 		.local_ca_ack_delay = UMBRA_ACK_DELAY,
 		.phys_port_cnt = ctx->view->device->num_ports,
 	};
+
+	memcpy(attr.fw_ver, adapter->fw_ver, sizeof(attr.fw_ver) - 1);
+	return attr;
 }
 
 int umbra_query_device_ex(struct ibv_context *context,
 			  const struct ibv_query_device_ex_input *input,
 			  struct ibv_device_attr_ex *attr, size_t attr_size)
 {
+	const struct adapter *adapter = umbra_adapter(context);
 	struct ibv_device_attr_ex all = {
 		.orig_attr = device_attr(to_umbra_context(context)),
 		.odp_caps = {
-			.general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+			.general_caps = adapter->general_odp_caps,
 			.per_transport_caps = {
-.rc_odp_caps = ODP_RELIABLE,
-.uc_odp_caps = ODP_DATAGRAM | IBV_ODP_SUPPORT_WRITE,
-.ud_odp_caps = ODP_DATAGRAM,
+.rc_odp_caps = adapter->rc_odp_caps,
+.uc_odp_caps = adapter->uc_odp_caps,
+.ud_odp_caps = adapter->ud_odp_caps,
 },
 		},
-		.xrc_odp_caps = ODP_RELIABLE,
-		.completion_timestamp_mask = UINT64_MAX,
-		.hca_core_clock = NSEC_PER_SEC / 1000, /* in kHz: it counts nanoseconds */
-		.device_cap_flags_ex = UMBRA_DEVICE_CAPS_EX,
-		.cq_mod_caps = { UMBRA_MAX_CQ_COUNT, UMBRA_MAX_CQ_PERIOD },
-		.max_dm_size = UMBRA_MAX_DM_BYTES,
+		.xrc_odp_caps = adapter->xrc_odp_caps,
+		.completion_timestamp_mask = adapter->timestamp_mask,
+		/* In kHz: it counts nanoseconds. */
+		.hca_core_clock = adapter->timestamp_mask ? NSEC_PER_SEC / 1000 : 0,
+		.device_cap_flags_ex = adapter->device_cap_flags,
+		.cq_mod_caps = { adapter->max_cq_count, adapter->max_cq_period },
+		.max_dm_size = adapter->max_dm_size,
 		.phys_port_cnt_ex = to_umbra_context(context)->view->device->num_ports,
 	};
 
@@ -110,6 +112,7 @@ static void describe_subnet(struct shm_fabric *fabric, struct shm_port *port,
 int umbra_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr)
 {
 	struct shm_port *port = umbra_port(to_umbra_context(context), port_num);
+	const struct adapter *adapter = umbra_adapter(context);
 	bool down = port && port->down;
 
 	if (umbra_check_present(to_umbra_context(context), "ibv_query_port"))
@@ -119,13 +122,14 @@ int umbra_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_p
 				    port_num, UMBRA_PORT);
 	*attr = (struct ibv_port_attr)
 	{
-		.state = down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE, .max_mtu = IBV_MTU_4096,
-		.active_mtu = port_active_mtu(port), .gid_tbl_len = UMBRA_GID_TABLE_LEN,
+		.state = down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE, .max_mtu = adapter->max_mtu,
+		.active_mtu = port_active_mtu(port), .gid_tbl_len = (int)adapter->gid_tbl_len,
 		.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
-		.max_msg_sz = UMBRA_MAX_MESSAGE, .pkey_tbl_len = 1, .max_vl_num = 1,
-		.active_width = UMBRA_PORT_WIDTH, .active_speed = UMBRA_PORT_SPEED,
+		.max_msg_sz = adapter->max_msg_sz, .pkey_tbl_len = 1,
+		.max_vl_num = adapter->max_vl_num, .active_width = adapter->active_width,
+		.active_speed = min_u64(adapter->active_speed, SPEED_NDR),
 #if ABI_RELEASE >= 49
-		.active_speed_ex = UMBRA_PORT_SPEED,
+		.active_speed_ex = adapter->active_speed,
 #endif
 		.phys_state = down ? PHYS_STATE_DISABLED : PHYS_STATE_LINK_UP,
 		.link_layer = IBV_LINK_LAYER_ETHERNET, .flags = IBV_QPF_GRH_REQUIRED,
@@ -138,18 +142,18 @@ int umbra_query_port_speed(struct ibv_context *context, uint32_t port_num, uint6
 {
 	struct shm_port *port = umbra_port(to_umbra_context(context), port_num);
 
-	static_assert(UMBRA_PORT_WIDTH == 2 && UMBRA_PORT_SPEED == 32, "four lanes of 25 Gb/s");
-
 	if (umbra_check_present(to_umbra_context(context), "ibv_query_port_speed"))
 		return errno;
 	if (!port)
 		return umbra_refuse(EINVAL, "ibv_query_port_speed: there is no port %u", port_num);
-	*speed = port->down ? 0 : 1000; /* in 100 Mb/s */
+	*speed = port->down ? 0 : adapter_rate(umbra_adapter(context));
 	return 0;
 }
 
 int umbra_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 {
+	if (umbra_require(context, "ibv_query_rt_values_ex", FEATURE_TIMESTAMPS))
+		return EOPNOTSUPP;
 	if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK)
 		return umbra_refuse(EINVAL, "ibv_query_rt_values_ex: comp_mask %#x is unknown",
 				    values->comp_mask);

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "mem/hazard.h"
+#include "verbs/context/adapter.h"
 #include "verbs/context/fault.h"
 #include "verbs/objects/objects.h"
 #include "verbs/objects/verbs.h"
@@ -85,6 +86,8 @@ void umbra_srq_free(struct umbra_srq *srq)
 static int check_attrs(struct ibv_context *context, const struct ibv_srq_init_attr_ex *attr,
 		       enum ibv_srq_type type)
 {
+	if (umbra_require(context, "ibv_create_srq", FEATURE_SRQ))
+		return EOPNOTSUPP;
 	if (type > IBV_SRQT_TM)
 		return umbra_refuse(EINVAL, "ibv_create_srq: there are no SRQs of type %u", type);
 	if (type == IBV_SRQT_TM || attr->comp_mask & ~KNOWN_ATTRS)
@@ -160,16 +163,20 @@ static int check_call(struct umbra_srq *srq, const char *verb)
 
 static int modify(struct umbra_srq *srq, const struct ibv_srq_attr *attr, int mask)
 {
+	const struct adapter *adapter = umbra_adapter(srq->ibv.context);
 	uint32_t word = srq->map.shm->limit;
 	uint32_t max_wr = mask & IBV_SRQ_MAX_WR ? attr->max_wr : srq->max_wr;
 	uint32_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : word & SRQ_LIMIT_MASK;
 	uint32_t outstanding = srq->posted - srq->completed;
 
-	if (!max_wr || max_wr < outstanding || max_wr > UMBRA_MAX_WR)
+	if (mask & IBV_SRQ_MAX_WR && !adapter_has(adapter, FEATURE_SRQ_RESIZE))
+		return umbra_refuse_feature(srq->ibv.context, "ibv_modify_srq", EINVAL,
+					    FEATURE_SRQ_RESIZE);
+	if (!max_wr || max_wr < outstanding || max_wr > adapter->max_srq_wr)
 		return umbra_refuse(
 			EINVAL,
-			"ibv_modify_srq: max_wr is %u; %u receives are posted, and the limit is %u",
-			max_wr, outstanding, UMBRA_MAX_WR);
+			"ibv_modify_srq: max_wr is %u; %u receives are posted, and the limit is %u%s",
+			max_wr, outstanding, adapter->max_srq_wr, adapter_blame(adapter).text);
 	if (limit > max_wr)
 		return umbra_refuse(EINVAL, "ibv_modify_srq: srq_limit is %u, above max_wr, %u",
 				    limit, max_wr);

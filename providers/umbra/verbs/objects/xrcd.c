@@ -2,6 +2,7 @@
 /* XRC domains. */
 #include <errno.h>
 
+#include "verbs/context/adapter.h"
 #include "verbs/objects/objects.h"
 #include "verbs/objects/verbs.h"
 
@@ -28,6 +29,8 @@ struct ibv_xrcd *umbra_open_xrcd(struct ibv_context *context, struct ibv_xrcd_in
 	};
 	struct umbra_xrcd *xrcd;
 
+	if (umbra_require(context, "ibv_open_xrcd", FEATURE_XRC))
+		return NULL;
 	if (attr->comp_mask != XRCD_ATTRS)
 		return umbra_refuse_null(
 			attr->comp_mask & ~XRCD_ATTRS ? EOPNOTSUPP : EINVAL,

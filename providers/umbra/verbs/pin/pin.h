@@ -23,6 +23,7 @@ struct pin {
 	uint32_t key;
 	uint64_t addr;
 	uint64_t length;
+	uint64_t locked; /* its owner's: the bytes that count against RLIMIT_MEMLOCK */
 	LIST_ENTRY(pin) link; /* its owner's */
 };
 
