@@ -73,11 +73,27 @@ enum umbradv_fault_type {
 	/* These two happen once, and leave nothing to remove. */
 	UMBRADV_FAULT_QP_ERROR,
 	UMBRADV_FAULT_ADDR_CHANGE,
+	UMBRADV_FAULT_POWER_OFF, /* hosts fall silent, and lose their devices and connections */
+	UMBRADV_FAULT_BANDWIDTH, /* links carry at most @rate_bps each way */
+};
+
+/* Which of the last fields of struct umbradv_fault are given. */
+enum umbradv_fault_mask {
+	UMBRADV_FAULT_WITH_HOSTS = 1 << 0,
+	UMBRADV_FAULT_WITH_PEER_HOSTS = 1 << 1,
+	UMBRADV_FAULT_WITH_DEVICE = 1 << 2,
+	UMBRADV_FAULT_WITH_RATE = 1 << 3,
+};
+
+/* Hosts count from 1. A @last of zero stands for @first. */
+struct umbradv_hosts {
+	uint32_t first;
+	uint32_t last;
 };
 
 /* A field that is zero sets no condition. One that the type has no use for must be zero. */
 struct umbradv_fault {
-	uint64_t comp_mask; /* must be 0 */
+	uint64_t comp_mask; /* enum umbradv_fault_mask */
 	uint32_t type; /* enum umbradv_fault_type */
 
 	/* What it matches. */
@@ -105,6 +121,12 @@ struct umbradv_fault {
 	uint32_t ifindex; /* whose address changes */
 	pid_t peer_pid;
 	union ibv_gid peer_gid;
+
+	/* Each of these is read only with its bit in @comp_mask. */
+	struct umbradv_hosts hosts;
+	struct umbradv_hosts peer_hosts;
+	const char *device; /* its name */
+	uint64_t rate_bps; /* bits a second */
 };
 
 enum umbradv_fault_flags {

@@ -97,13 +97,27 @@ static int clear(char *const *ids)
 	return status;
 }
 
+/* The cure takes the hosts and the device as its harm does, which is words[1] from here on. */
+static int cure(char **words, const char *harm)
+{
+	const char *name = words[1];
+	struct fault_spec spec;
+	struct fault_text why;
+
+	for (char **word = words + 2; *word; word += word[1] ? 2 : 1)
+		if (strcmp(*word, "host") != 0 && strcmp(*word, "dev") != 0)
+			cli_refuse_extra(*word);
+	words[1] = (char *)harm;
+	if (!fault_parse(words, &spec, &why))
+		return cli_misuse("%s %s: %s", words[0], name, why.text);
+	return take_back((struct fault_choice){ .type = spec.type, .place = spec.place });
+}
+
 static int fault(int argc, char **argv)
 {
 	static const struct {
 		const char *noun, *harm, *cure;
-		enum fault_type type;
-	} outages[] = { { "port", "down", "up", FAULT_PORT_DOWN },
-			{ "device", "remove", "add", FAULT_DEVICE_REMOVAL } };
+	} outages[] = { { "port", "down", "up" }, { "device", "remove", "add" }, { "power", "off", "on" } };
 	int json = 0;
 	const struct option options[] = { { "json", no_argument, &json, 1 },
 					  CLI_HELP_OPTION,
@@ -122,10 +136,8 @@ static int fault(int argc, char **argv)
 	for (size_t i = 0; i < ARRAY_SIZE(outages); i++) {
 		if (strcmp(words[0], outages[i].noun) != 0)
 			continue;
-		if (words[1] && !strcmp(words[1], outages[i].cure)) {
-			cli_refuse_extra(words[2]);
-			return take_back((struct fault_choice){ .type = outages[i].type });
-		}
+		if (words[1] && !strcmp(words[1], outages[i].cure))
+			return cure(words, outages[i].harm);
 		if (!words[1] || strcmp(words[1], outages[i].harm) != 0)
 			return cli_misuse("%s takes '%s' or '%s'", words[0], outages[i].harm,
 					  outages[i].cure);
@@ -141,17 +153,22 @@ const struct subcommand fault_command = {
 		   "Rules:\n"
 		   "  fail STATUS             Requests fail with STATUS, such as RETRY_EXC_ERR\n"
 		   "  delay TIME              Requests are held back; also jitter TIME\n"
+		   "  bandwidth RATE          Links carry at most RATE, such as 10Gbit or 50MB/s\n"
 		   "  drop                    UD and UC messages are lost\n"
 		   "  drop-packets            Packets to and from other hosts are lost\n"
 		   "  fail-reg                Registrations fail; also errno NAME (ENOMEM)\n"
 		   "  partition PEER [PID]    Nothing passes to or from PEER, a PID or an address\n"
+		   "  partition host N [host M]   The same between hosts, or N and all others\n"
 		   "  port down|up            The link goes down, or comes back\n"
 		   "  device remove|add       The device is unplugged, or comes back\n"
+		   "  power off|on            Hosts fall silent and lose all state, or come back\n"
 		   "  qp-error                QPs go to error now\n"
 		   "  addr-change             Bound ids get ADDR_CHANGE now; also dev INTERFACE\n"
 		   "\n"
 		   "What a rule matches (by default, everything):\n"
 		   "  pid PID, name PROGRAM, qp QPN, op OPCODE[,OPCODE...]\n"
+		   "  host N[-M], dev DEVICE  These ports, and what passes them either way\n"
+		   "  peer N[-M]              Only what passes between those and these hosts\n"
 		   "Which matches it hits (by default, all):\n"
 		   "  nth N, every N, chance PERCENT%, seed N, count N\n"
 		   "When it holds (by default, from now until it is cleared):\n"
@@ -160,6 +177,8 @@ const struct subcommand fault_command = {
 		   "A rule that lasts prints its ID. For example:\n"
 		   "  umbra fault fail REM_ACCESS_ERR name client op RDMA_READ nth 3\n"
 		   "  umbra fault port down after 1s for 200ms\n"
+		   "  umbra fault port down host 2 dev umbra1\n"
+		   "  umbra fault delay 5ms host 1 peer 3-4\n"
 		   "  umbra run --fault 'drop chance 5% seed 7' ./my-test\n",
 	.run = fault,
 };

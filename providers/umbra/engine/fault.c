@@ -14,6 +14,9 @@ enum stage {
 #define STAGE_BITS 2
 #define STAGE_MASK ((1u << STAGE_BITS) - 1)
 
+/* A queue that is run late makes up for so much of a link's lost time, and no more. */
+#define CATCH_UP_US 10000
+
 struct fault_rule {
 	struct shm_fault *shm;
 	uint32_t id;
@@ -137,6 +140,59 @@ static uint64_t draw_delay_us(struct shm_fabric *fabric, uint64_t rules,
 	return sum;
 }
 
+/*
+ * The port of @qpn, which @msg is for. If that QP is gone, the one that the address leads to. NULL
+ * for the wire and for a group.
+ */
+static struct shm_port *far_port(struct fabric_view *view, const struct request_msg *msg,
+				 uint32_t qpn)
+{
+	struct shm_qp *to = msg->from->remote ? NULL : view_object(view, SHM_QP, qpn);
+
+	if (to)
+		return port_at(view->fabric, to->port);
+	if (msg->from->type == IBV_QPT_UD)
+		return msg->to_port;
+	return port_with_gid(view->fabric, gid_load(&msg->from->dgid));
+}
+
+/* Books @duration_ns on one direction of a link, from @earliest_ns on. Returns when that ends. */
+static uint64_t book_link(_Atomic uint64_t *busy_until, uint64_t earliest_ns, uint64_t duration_ns)
+{
+	uint64_t before = *busy_until, end;
+
+	if (!duration_ns)
+		return 0;
+	do
+		end = max_u64(before, earliest_ns) + duration_ns;
+	while (!atomic_compare_exchange_weak(busy_until, &before, end));
+	return end;
+}
+
+/* When the last of @length bytes from @source has reached @sink, under the limits among @rules. */
+static uint64_t book_links_us(struct shm_fabric *fabric, uint64_t rules, struct shm_port *source,
+			      struct shm_port *sink, uint32_t length, uint64_t earliest_us)
+{
+	struct shm_fault_port *ends[] = { fault_port(fabric, source), fault_port(fabric, sink) };
+	uint64_t duration_ns[ARRAY_SIZE(ends)] = { 0 }, end_ns = 0;
+	struct fault_rule rule;
+
+	while (length && next_rule(fabric, &rules, &rule)) {
+		uint64_t bit = UINT64_C(1) << (rule.shm - fabric->faults.rules);
+		uint64_t rate = max_u64(rule.spec.rate, FAULT_MIN_RATE);
+		uint64_t ns = ((uint64_t)length * 8 * NSEC_PER_SEC + rate - 1) / rate;
+
+		hits(&rule);
+		for (size_t i = 0; i < ARRAY_SIZE(ends); i++)
+			if (ends[i]->near_end_of & bit)
+				duration_ns[i] = max_u64(duration_ns[i], ns);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(ends); i++)
+		end_ns = max_u64(end_ns, book_link(&ends[i]->busy_until[i], earliest_us * 1000,
+						   duration_ns[i]));
+	return (end_ns + 999) / 1000;
+}
+
 /* Each post runs the engine, so delays count from there, and those of a pipeline overlap. */
 static void note_new_requests(struct shm_qp *qp, const struct wq_map *sq, uint64_t now_us)
 {
@@ -193,11 +249,15 @@ static enum outcome apply_fault(struct step *step, struct shm_qp *qp, uint32_t p
 	return STEP_FAILED;
 }
 
-enum outcome fault_request(struct step *step, struct shm_qp *qp, uint32_t pos)
+enum outcome fault_request(struct step *step, const struct request_msg *msg, uint32_t pos)
 {
 	struct shm_fabric *fabric = step->view->fabric;
-	uint64_t rules = fault_client(fabric, qp->client)->subject_of;
+	struct shm_qp *qp = msg->from;
+	uint32_t to_qpn = qp->type == IBV_QPT_UD ? msg->wqe.remote_qpn & SHM_ID_MASK : msg->to_qpn;
+	struct shm_port *from = port_at(fabric, qp->port), *to = far_port(step->view, msg, to_qpn);
+	uint64_t rules = fault_client(fabric, qp->client)->subject_of & way_rules(fabric, from, to);
 	uint64_t delays = rules & fabric->faults.active[FAULT_DELAY];
+	uint64_t limits = rules & fabric->faults.active[FAULT_BANDWIDTH];
 	uint64_t now_us = umbra_now() / 1000;
 	struct fault_subject subject;
 	struct send_wqe *wqe;
@@ -210,12 +270,22 @@ enum outcome fault_request(struct step *step, struct shm_qp *qp, uint32_t pos)
 	wqe = wq_at(&sq, pos);
 	subject = (struct fault_subject){ shm_id_of(qp->state), qp->type, wqe->opcode };
 
-	if ((wqe->fault & STAGE_MASK) == STAGE_SEEN)
-		wqe->fault += draw_delay_us(fabric, delays, &subject) << STAGE_BITS | STAGE_DELAYED;
+	if ((wqe->fault & STAGE_MASK) == STAGE_SEEN) {
+		bool reads = msg->op->class == OP_READ;
+		uint64_t delay_us = draw_delay_us(fabric, delays, &subject);
+		uint64_t posted_us = wqe->fault >> STAGE_BITS;
+		uint64_t earliest_us =
+			max_u64(posted_us, now_us - min_u64(now_us, delay_us + CATCH_UP_US));
+		uint64_t sent_us = book_links_us(fabric, limits, reads ? to : from,
+						 reads ? from : to, msg->length, earliest_us);
+
+		wqe->fault = (max_u64(posted_us, sent_us) + delay_us) << STAGE_BITS | STAGE_DELAYED;
+	}
 	if ((wqe->fault & STAGE_MASK) == STAGE_DELAYED) {
-		if (delays && wqe->fault >> STAGE_BITS > now_us) {
+		if ((delays || limits) && wqe->fault >> STAGE_BITS > now_us) {
 			qp->fault_delayed_until = (wqe->fault >> STAGE_BITS) * 1000;
-			return step_wait(step, STEP_NO_RESOURCE, "a delay was injected");
+			return step_wait(step, STEP_NO_RESOURCE, "a %s was injected",
+					 delays ? "delay" : "limit on bandwidth");
 		}
 		qp->fault_delayed_until = 0;
 		wqe->fault = STAGE_PASSED;
@@ -230,22 +300,25 @@ enum outcome fault_request(struct step *step, struct shm_qp *qp, uint32_t pos)
 	return STEP_OK;
 }
 
-/* The partitions, among @rules, whose peer has address @gid. */
+/* The partitions, among @rules, whose peer has address @gid, or is any on the far side. */
 static uint64_t partitions_from(struct shm_fabric *fabric, uint64_t rules, union ibv_gid gid)
 {
 	uint64_t found = 0;
 	struct fault_rule rule;
 
 	while (next_rule(fabric, &rules, &rule))
-		if (!rule.spec.peer_pid && !memcmp(rule.spec.peer_gid, gid.raw, sizeof(gid.raw)))
+		if (!fault_has_peer(&rule.spec) ||
+		    (!rule.spec.peer_pid && !memcmp(rule.spec.peer_gid, gid.raw, sizeof(gid.raw))))
 			found |= UINT64_C(1) << (rule.shm - fabric->faults.rules);
 	return found;
 }
 
-static uint64_t partitions_between(struct fabric_view *view, const struct request_msg *msg)
+/* The partitions, among @rules, that lie between the two QPs of @msg. */
+static uint64_t partitions_between(struct fabric_view *view, uint64_t rules,
+				   const struct request_msg *msg)
 {
 	struct shm_fabric *fabric = view->fabric;
-	uint64_t active = fabric->faults.active[FAULT_PARTITION];
+	uint64_t active = rules & fabric->faults.active[FAULT_PARTITION];
 	struct shm_qp *to = active ? view_object(view, SHM_QP, msg->to_qpn) : NULL;
 	union ibv_gid sgid = gid_load(&msg->from->sgid), dgid = gid_load(&msg->from->dgid);
 	struct shm_fault_client *ours, *theirs;
@@ -263,55 +336,50 @@ static uint64_t partitions_between(struct fabric_view *view, const struct reques
 		(theirs->subject_of & (ours->peer_of | partitions_from(fabric, active, sgid))));
 }
 
-/* The port of @msg's target, or if that QP is gone the one that the address leads to, or NULL. */
-static struct shm_port *far_port(struct fabric_view *view, const struct request_msg *msg)
+/* Finds one of @rules, and counts @msg against it unless it counts the contexts that it has hit. */
+static bool blame(struct shm_fabric *fabric, uint64_t rules, const struct request_msg *msg,
+		  struct fault_rule *rule)
 {
-	struct shm_qp *to = view_object(view, SHM_QP, msg->to_qpn);
-
-	if (to)
-		return port_at(view->fabric, to->port);
-	if (msg->from->type == IBV_QPT_UD)
-		return msg->to_port;
-	return port_with_gid(view->fabric, gid_load(&msg->from->dgid));
+	if (!next_rule(fabric, &rules, rule))
+		return false;
+	if (msg->from->sq.wait != SQ_WAIT_ANSWER && !fault_removes_devices(rule->spec.type))
+		hits(rule);
+	return true;
 }
 
-/* Counts @msg against one of @rules, and returns its id, or zero. */
-static uint32_t blame(struct shm_fabric *fabric, uint64_t rules, const struct request_msg *msg)
+static const char *outage_text(uint32_t type)
 {
-	struct fault_rule rule;
-
-	if (!next_rule(fabric, &rules, &rule))
-		return 0;
-	if (msg->from->sq.wait != SQ_WAIT_ANSWER)
-		hits(&rule);
-	return rule.id;
+	if (type == FAULT_POWER_OFF)
+		return "host has lost power";
+	return type == FAULT_DEVICE_REMOVAL ? "device has been removed" : "port is down";
 }
 
 static enum outcome meet_dead_end(struct step *step, const struct request_msg *msg,
 				  const struct shm_port *port)
 {
 	struct shm_fabric *fabric = step->view->fabric;
-	bool is_ours = port == port_at(fabric, msg->from->port);
-	uint32_t id = blame(fabric, fault_port(fabric, port)->silenced_by, msg);
-	const char *whose = is_ours ? "the port" : "the peer's port";
+	const char *whose = port == port_at(fabric, msg->from->port) ? "the" : "the peer's";
+	struct fault_rule rule;
 
-	if (!id)
-		return step_wait(step, STEP_NO_ANSWER, "%s is down", whose);
-	return step_wait(step, STEP_NO_ANSWER, "%s is down: fault %u was injected", whose, id);
+	if (!blame(fabric, fault_port(fabric, port)->silenced_by, msg, &rule))
+		return step_wait(step, STEP_NO_ANSWER, "%s port is down", whose);
+	return step_wait(step, STEP_NO_ANSWER, "%s %s: fault %u was injected", whose,
+			 outage_text(rule.spec.type), rule.id);
 }
 
 enum outcome fault_on_the_way(struct step *step, const struct request_msg *msg)
 {
 	struct shm_fabric *fabric = step->view->fabric;
-	struct shm_port *from = port_at(fabric, msg->from->port), *to = far_port(step->view, msg);
+	struct shm_port *from = port_at(fabric, msg->from->port);
+	struct shm_port *to = far_port(step->view, msg, msg->to_qpn);
 	struct shm_port *dead = way_dead_end(fabric, from, to);
-	uint32_t id;
+	struct fault_rule rule;
 
 	if (dead)
 		return meet_dead_end(step, msg, dead);
-	id = blame(fabric, partitions_between(step->view, msg), msg);
-	if (!id)
+	if (!blame(fabric, partitions_between(step->view, way_rules(fabric, from, to), msg), msg,
+		   &rule))
 		return STEP_OK;
 	return step_wait(step, STEP_NO_ANSWER, "QP %#x is cut off: fault %u was injected",
-			 msg->to_qpn, id);
+			 msg->to_qpn, rule.id);
 }

@@ -21,10 +21,10 @@ static inline struct shm_fault_client *fault_client(struct shm_fabric *fabric, u
 }
 
 /*
- * For the holder of @qp's SQ lock, before the request at @pos goes out. Returns STEP_OK, or that
+ * For the holder of the SQ lock, before @msg, which is at @pos, goes out. Returns STEP_OK, or that
  * it waits, is dropped or fails. A request is counted once, however often this is called.
  */
-enum outcome fault_request(struct step *step, struct shm_qp *qp, uint32_t pos);
+enum outcome fault_request(struct step *step, const struct request_msg *msg, uint32_t pos);
 
 /* STEP_NO_ANSWER if the way from @msg's sender to its target in this fabric is cut. */
 enum outcome fault_on_the_way(struct step *step, const struct request_msg *msg);

@@ -126,7 +126,7 @@ enum outcome requester_prepare(struct step *step, struct shm_qp *qp, uint64_t st
 {
 	enum outcome outcome = requester_load(step, qp, state, pos, msg);
 
-	return likely(!outcome) && faults_are_on(step->view) ? fault_request(step, qp, pos) :
+	return likely(!outcome) && faults_are_on(step->view) ? fault_request(step, msg, pos) :
 							       outcome;
 }
 

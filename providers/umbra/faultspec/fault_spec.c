@@ -11,6 +11,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "runtime/hosts.h"
 #include "runtime/log.h"
 #include "shm/gid.h"
 #include "shm/names.h"
@@ -22,10 +23,14 @@
 enum word {
 	WORD_STATUS,
 	WORD_TIME,
+	WORD_RATE,
 	WORD_PEER,
 	WORD_JITTER,
 	WORD_ERRNO,
+	WORD_HOST,
 	WORD_DEV,
+	WORD_INTERFACE,
+	WORD_PEER_HOST,
 	WORD_PID,
 	WORD_NAME,
 	WORD_QP,
@@ -41,9 +46,12 @@ enum word {
 };
 
 #define W(word) (1u << WORD_##word)
-#define OPERANDS (W(STATUS) | W(TIME) | W(PEER)) /* their value stands alone, after the type */
-#define PROCESSES (W(PID) | W(NAME))
-#define REQUESTS (PROCESSES | W(QP) | W(OP))
+/* Their value stands alone, after the type. */
+#define OPERANDS (W(STATUS) | W(TIME) | W(RATE) | W(PEER))
+#define PORTS (W(HOST) | W(DEV))
+#define LINKS (PORTS | W(PEER_HOST))
+#define PROCESSES (PORTS | W(PID) | W(NAME))
+#define REQUESTS (LINKS | PROCESSES | W(QP) | W(OP))
 #define PICKED (W(NTH) | W(EVERY) | W(CHANCE) | W(COUNT) | W(SEED))
 #define LASTING (W(AFTER) | W(FOR))
 
@@ -57,17 +65,29 @@ static const struct {
 	[FAULT_DROP] = { "drop", NULL, REQUESTS | PICKED | LASTING },
 	[FAULT_DROP_PACKETS] = { "drop-packets", NULL, PROCESSES | W(QP) | PICKED | LASTING },
 	[FAULT_FAIL_REG] = { "fail-reg", NULL, W(ERRNO) | PROCESSES | PICKED | LASTING },
-	[FAULT_PARTITION] = { "partition", NULL, W(PEER) | PROCESSES | LASTING },
-	[FAULT_PORT_DOWN] = { "port", "down", LASTING },
-	[FAULT_DEVICE_REMOVAL] = { "device", "remove", LASTING },
+	[FAULT_PARTITION] = { "partition", NULL, W(PEER) | LINKS | PROCESSES | LASTING },
+	[FAULT_PORT_DOWN] = { "port", "down", PORTS | LASTING },
+	[FAULT_DEVICE_REMOVAL] = { "device", "remove", PORTS | LASTING },
 	[FAULT_QP_ERROR] = { "qp-error", NULL, PROCESSES | W(QP) | W(AFTER) },
-	[FAULT_ADDR_CHANGE] = { "addr-change", NULL, W(DEV) | W(AFTER) },
+	[FAULT_ADDR_CHANGE] = { "addr-change", NULL, W(HOST) | W(INTERFACE) | W(AFTER) },
+	[FAULT_POWER_OFF] = { "power", "off", W(HOST) | LASTING },
+	[FAULT_BANDWIDTH] = { "bandwidth", NULL, W(RATE) | LINKS | LASTING },
 };
 
-static const struct {
+/* A list of them ends with an empty one. A value is printed in the first that divides it. */
+struct unit {
 	const char *name;
-	uint64_t us;
-} units[] = { { "s", 1000000 }, { "ms", 1000 }, { "us", 1 } };
+	uint64_t scale;
+};
+
+static const struct unit time_units[] = { { "s", 1000000 }, { "ms", 1000 }, { "us", 1 }, { 0 } };
+
+/* Those in lower case are tc's. */
+static const struct unit rate_units[] = {
+	{ "Gbit", 1000000000 }, { "Mbit", 1000000 }, { "kbit", 1000 }, { "bit", 1 },
+	{ "gbit", 1000000000 }, { "mbit", 1000000 }, { "GB/s", 8000000000 },
+	{ "MB/s", 8000000 }, { "kB/s", 8000 }, { 0 },
+};
 
 static UMBRA_PRINTF(2, 3) void append(struct fault_text *out, const char *fmt, ...)
 {
@@ -162,22 +182,96 @@ static void print_qpn(struct fault_text *out, const void *field)
 	append(out, "%#x", *(const uint32_t *)field);
 }
 
+static bool parse_quantity(const char *text, const struct unit *unit, uint64_t min, uint64_t max,
+			   uint64_t *value)
+{
+	for (; unit->name; unit++)
+		if (parse_scaled(text, unit->name, unit->scale, max, value))
+			return *value >= min;
+	return false;
+}
+
+static void print_quantity(struct fault_text *out, const struct unit *unit, uint64_t value)
+{
+	while (value % unit->scale)
+		unit++;
+	append(out, "%" PRIu64 "%s", value / unit->scale, unit->name);
+}
+
 static bool parse_time(const char *text, void *field)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(units); i++)
-		if (parse_scaled(text, units[i].name, units[i].us, FAULT_MAX_US, field))
-			return *(uint64_t *)field;
-	return false;
+	return parse_quantity(text, time_units, 1, FAULT_MAX_US, field);
 }
 
 static void print_time(struct fault_text *out, const void *field)
 {
-	uint64_t us = *(const uint64_t *)field;
-	size_t i = 0;
+	print_quantity(out, time_units, *(const uint64_t *)field);
+}
 
-	while (us % units[i].us)
-		i++;
-	append(out, "%" PRIu64 "%s", us / units[i].us, units[i].name);
+static bool parse_rate(const char *text, void *field)
+{
+	return parse_quantity(text, rate_units, FAULT_MIN_RATE, FAULT_MAX_RATE, field);
+}
+
+static void print_rate(struct fault_text *out, const void *field)
+{
+	print_quantity(out, rate_units, *(const uint64_t *)field);
+}
+
+/* What follows the "host" at the start of @text, or NULL. */
+static const char *after_host(const char *text)
+{
+	size_t len = strlen(HOST_NAME_PREFIX);
+
+	return text && !strncmp(text, HOST_NAME_PREFIX, len) ? text + len : NULL;
+}
+
+/* Moves *@text past a host's number or name. Returns zero if there is none. */
+static uint16_t scan_host(const char **text)
+{
+	const char *digits = after_host(*text) ?: *text;
+	unsigned long number;
+	char *end;
+
+	number = strtoul(digits, &end, 10);
+	*text = end;
+	return isdigit((unsigned char)*digits) && number <= UMBRA_MAX_HOSTS ? number : 0;
+}
+
+static bool parse_hosts(const char *text, void *field)
+{
+	struct host_range *range = field;
+
+	range->first = range->last = scan_host(&text);
+	if (*text == '-') {
+		text++;
+		range->last = scan_host(&text);
+	}
+	return !*text && range->first && range->first <= range->last;
+}
+
+static void print_hosts(struct fault_text *out, const void *field)
+{
+	const struct host_range *range = field;
+
+	append(out, "%u", range->first);
+	if (range->last != range->first)
+		append(out, "-%u", range->last);
+}
+
+static bool parse_device(const char *text, void *field)
+{
+	size_t len = strlen(text);
+
+	if (len >= sizeof(((struct fault_place *)0)->device))
+		return false;
+	memcpy(field, text, len);
+	return len;
+}
+
+static void print_device(struct fault_text *out, const void *field)
+{
+	append(out, "%s", (const char *)field);
 }
 
 static bool parse_chance(const char *text, void *field)
@@ -325,13 +419,16 @@ static const struct kind
 	a_pid = { parse_pid, print_pid, "a PID" },
 	a_qpn = { parse_qpn, print_qpn, "a QP number, as `umbra show qp` prints it" },
 	a_time = { parse_time, print_time, "a time from 1us to 86400s, such as 20ms" },
+	a_rate = { parse_rate, print_rate, "a rate from 1kbit to 10000Gbit, such as 25Gbit or 100MB/s" },
+	some_hosts = { parse_hosts, print_hosts, "a host's number from 1, or a range such as 3-5" },
+	a_device = { parse_device, print_device, "a device's name, such as umbra1" },
 	a_chance = { parse_chance, print_chance, "a percentage from 0% to 100%, such as 0.5%" },
 	a_name = { parse_name, print_name, "a program's name, without its directory" },
 	a_status = { parse_status, print_status, "an error status, such as RETRY_EXC_ERR" },
 	an_errno = { parse_errno, print_errno, "an error's name, such as ENOMEM" },
 	some_opcodes = { parse_opcodes, print_opcodes, "opcodes, such as SEND,RDMA_WRITE" },
 	an_interface = { parse_interface, print_interface, "the name of a network interface" },
-	a_peer = { parse_peer, print_peer, "a PID or an IP address" };
+	a_peer = { parse_peer, print_peer, "a PID or an IP address, or a host" };
 
 #define FIELD(name) offsetof(struct fault_spec, name), sizeof(((struct fault_spec *)0)->name)
 
@@ -343,11 +440,15 @@ static const struct {
 } words[WORDS] = {
 	[WORD_STATUS] = { "status", &a_status, FIELD(status) },
 	[WORD_TIME] = { "time", &a_time, FIELD(delay_us) },
+	[WORD_RATE] = { "rate", &a_rate, FIELD(rate) },
 	[WORD_PEER] = { "peer", &a_peer, offsetof(struct fault_spec, peer_pid),
 			sizeof(struct fault_spec) - offsetof(struct fault_spec, peer_pid) },
 	[WORD_JITTER] = { "jitter", &a_time, FIELD(jitter_us) },
 	[WORD_ERRNO] = { "errno", &an_errno, FIELD(error) },
-	[WORD_DEV] = { "dev", &an_interface, FIELD(ifindex) },
+	[WORD_HOST] = { "host", &some_hosts, FIELD(place.hosts) },
+	[WORD_DEV] = { "dev", &a_device, FIELD(place.device) },
+	[WORD_INTERFACE] = { "dev", &an_interface, FIELD(ifindex) },
+	[WORD_PEER_HOST] = { "peer", &some_hosts, FIELD(peer_hosts) },
 	[WORD_PID] = { "pid", &a_pid, FIELD(pid) },
 	[WORD_NAME] = { "name", &a_name, FIELD(name) },
 	[WORD_QP] = { "qp", &a_qpn, FIELD(qpn) },
@@ -409,6 +510,26 @@ static bool check_opcodes(const struct fault_spec *spec, struct fault_text *why)
 	return true;
 }
 
+static bool is_range(struct host_range range)
+{
+	return range.first <= range.last && range.last <= UMBRA_MAX_HOSTS &&
+	       (range.first || !range.last);
+}
+
+static bool check_place(const struct fault_spec *spec, struct fault_text *why)
+{
+	struct host_range hosts = spec->place.hosts, peers = spec->peer_hosts;
+
+	if (!is_range(hosts) || !is_range(peers))
+		return refuse(why, "hosts are numbered from 1 to %u", UMBRA_MAX_HOSTS);
+	if (spec->place.device[sizeof(spec->place.device) - 1])
+		return refuse(why, "the device's name is too long");
+	if (spec->type == FAULT_PARTITION && peers.first && hosts.first <= peers.last &&
+	    peers.first <= hosts.last)
+		return refuse(why, "a host cannot be on both sides of a partition");
+	return true;
+}
+
 static bool check_values(const struct fault_spec *spec, struct fault_text *why)
 {
 	const uint64_t times[] = { spec->after_us, spec->duration_us, spec->delay_us,
@@ -430,7 +551,9 @@ static bool check_values(const struct fault_spec *spec, struct fault_text *why)
 		return refuse(why, "a peer is a PID or an address, not both");
 	if (spec->peer_pid && spec->peer_pid == spec->pid)
 		return refuse(why, "a partition needs two different processes");
-	return check_opcodes(spec, why);
+	if (spec->rate && (spec->rate < FAULT_MIN_RATE || spec->rate > FAULT_MAX_RATE))
+		return refuse(why, "bandwidth needs %s", a_rate.hint);
+	return check_place(spec, why) && check_opcodes(spec, why);
 }
 
 bool fault_check(const struct fault_spec *spec, struct fault_text *why)
@@ -443,6 +566,8 @@ bool fault_check(const struct fault_spec *spec, struct fault_text *why)
 		if (!taken && is_given(spec, word))
 			return refuse(why, "%s takes no %s", type_text(spec->type).text,
 				      words[word].name);
+		if (word == WORD_PEER && is_given(spec, WORD_HOST))
+			continue;
 		if (taken && OPERANDS & 1u << word && !is_given(spec, word))
 			return refuse(why, "%s needs %s", type_text(spec->type).text,
 				      words[word].kind->hint);
@@ -464,14 +589,15 @@ static bool parse_value(const char *lead, const char *text, enum word word, stru
 static bool parse_pairs(char *const *texts, struct fault_spec *spec, struct fault_text *why)
 {
 	unsigned int taken = types[spec->type].words & ~OPERANDS;
-	unsigned int seen = spec->pid ? W(PID) : 0;
+	unsigned int seen = (spec->pid ? W(PID) : 0) | (spec->place.hosts.first ? W(HOST) : 0) |
+			    (spec->peer_hosts.first ? W(PEER_HOST) : 0);
 
 	for (; *texts; texts += 2) {
 		enum word word = 0;
 
-		while (word < WORDS && strcmp(*texts, words[word].name) != 0)
+		while (word < WORDS && !(taken & 1u << word && !strcmp(*texts, words[word].name)))
 			word++;
-		if (!(taken & 1u << word)) {
+		if (word == WORDS) {
 			(void)refuse(why, "%s takes no '%.100s', only:", type_text(spec->type).text,
 				     *texts);
 			for (; taken; taken &= taken - 1)
@@ -485,6 +611,19 @@ static bool parse_pairs(char *const *texts, struct fault_spec *spec, struct faul
 			return false;
 	}
 	return true;
+}
+
+/* As in "partition host 1 host 2" and "partition host1 host2". */
+static bool parse_sides(char *const *texts, struct fault_spec *spec, struct fault_text *why)
+{
+	static const enum word sides[] = { WORD_HOST, WORD_PEER_HOST };
+
+	for (size_t i = 0; i < ARRAY_SIZE(sides) && after_host(*texts); i++) {
+		texts += !*after_host(*texts);
+		if (!parse_value("host", *texts++, sides[i], spec, why))
+			return false;
+	}
+	return parse_pairs(texts, spec, why);
 }
 
 bool fault_parse(char *const *texts, struct fault_spec *spec, struct fault_text *why)
@@ -505,6 +644,8 @@ bool fault_parse(char *const *texts, struct fault_spec *spec, struct fault_text 
 	second = types[spec->type].second;
 	if (second && (!*texts || strcmp(*texts++, second) != 0))
 		return refuse(why, "the rule is '%s %s'", name, second);
+	if (spec->type == FAULT_PARTITION && after_host(*texts))
+		return parse_sides(texts, spec, why) && fault_check(spec, why);
 	operand = types[spec->type].words & OPERANDS;
 	if (operand && !parse_value(name, *texts++, __builtin_ctz(operand), spec, why))
 		return false;

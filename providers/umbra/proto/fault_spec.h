@@ -7,11 +7,14 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #define MAX_FAULTS 64
 #define FAULT_CERTAIN 1000000u /* a chance, in parts per million */
 #define FAULT_MAX_US (UINT64_C(86400) * 1000000)
 #define FAULT_NAME_LEN 16
+#define FAULT_MIN_RATE UINT64_C(1000) /* bits a second */
+#define FAULT_MAX_RATE UINT64_C(10000000000000)
 
 /* Set by `umbra run`: the scope to which a program belongs. */
 #define FAULT_SCOPE_VARIABLE "UMBRA_FAULT_SCOPE"
@@ -28,7 +31,26 @@ enum fault_type {
 	FAULT_DEVICE_REMOVAL,
 	FAULT_QP_ERROR,
 	FAULT_ADDR_CHANGE,
+	FAULT_POWER_OFF,
+	FAULT_BANDWIDTH,
 	FAULT_TYPES,
+};
+
+/* Counted from 1, as users do. Two zeroes name none. */
+struct host_range {
+	uint16_t first;
+	uint16_t last;
+};
+
+static inline bool host_range_has(struct host_range range, unsigned int number)
+{
+	return range.first <= number && number <= range.last;
+}
+
+/* The ports that a rule names. What is left empty takes in all. */
+struct fault_place {
+	struct host_range hosts;
+	char device[20];
 };
 
 /* As struct umbradv_fault, but a chance of zero is never. */
@@ -47,15 +69,19 @@ struct fault_spec {
 	uint64_t duration_us;
 	uint64_t delay_us;
 	uint64_t jitter_us;
+	uint64_t rate; /* bits a second */
+	struct fault_place place;
+	struct host_range peer_hosts;
+	uint32_t pad0;
 	uint32_t chance;
 	uint32_t status;
 	uint32_t error;
 	uint32_t ifindex;
 	uint32_t peer_pid;
-	uint32_t pad;
+	uint32_t pad1;
 	uint8_t peer_gid[16];
 };
-static_assert(sizeof(struct fault_spec) == 144, "fault");
+static_assert(sizeof(struct fault_spec) == 184, "fault");
 
 struct fault_id {
 	uint32_t id;
@@ -63,12 +89,13 @@ struct fault_id {
 };
 static_assert(sizeof(struct fault_id) == 8, "fault id");
 
-/* Names the fault with this id, or else those of this type, or else all. */
+/* Names the fault with this id, or else those of this type within this place, or else all. */
 struct fault_choice {
 	uint32_t id;
 	uint32_t type;
+	struct fault_place place;
 };
-static_assert(sizeof(struct fault_choice) == 8, "choice of faults");
+static_assert(sizeof(struct fault_choice) == 32, "choice of faults");
 
 struct fault_list {
 	uint32_t count;
@@ -87,6 +114,28 @@ static_assert(sizeof(struct fault_list) == 8 + MAX_FAULTS * 24, "list of faults"
 static inline bool fault_is_event(uint32_t type)
 {
 	return type == FAULT_QP_ERROR || type == FAULT_ADDR_CHANGE;
+}
+
+static inline bool fault_removes_devices(uint32_t type)
+{
+	return type == FAULT_DEVICE_REMOVAL || type == FAULT_POWER_OFF;
+}
+
+static inline bool fault_downs_ports(uint32_t type)
+{
+	return type == FAULT_PORT_DOWN || type == FAULT_POWER_OFF;
+}
+
+/* It cuts ports off. */
+static inline bool fault_is_outage(uint32_t type)
+{
+	return fault_removes_devices(type) || fault_downs_ports(type);
+}
+
+/* Whether a partition's peer is a process or an address. Otherwise it parts whole hosts. */
+static inline bool fault_has_peer(const struct fault_spec *spec)
+{
+	return spec->peer_pid || memcmp(spec->peer_gid, (uint8_t[16]){ 0 }, 16) != 0;
 }
 
 struct fault_text {

@@ -255,10 +255,10 @@ struct shm_fault {
 	uint32_t pad0;
 	_Atomic uint64_t matched;
 	_Atomic uint64_t hits;
-	uint64_t pad1[3];
+	uint64_t pad1[6];
 	struct fault_spec spec;
 };
-static_assert(sizeof(struct shm_fault) == 192, "injected fault");
+static_assert(sizeof(struct shm_fault) == 256, "injected fault");
 
 /* The masks here have a bit for each slot of a fault. */
 struct shm_fault_client {

@@ -22,16 +22,22 @@ void job_cancel(struct job *job)
 	job->queued = false;
 }
 
+void job_queue(struct job *job)
+{
+	if (!job->queued)
+		TAILQ_INSERT_TAIL(&jobs, job, link);
+	job->queued = true;
+	if (!next_turn.pending)
+		loop_timer_set(&next_turn, 0);
+}
+
 /* Runs @job for @min_steps, and beyond them until @deadline. */
 static void run(struct job *job, unsigned int min_steps, uint64_t deadline)
 {
 	job_cancel(job);
 	for (unsigned int steps = 1; job->step(job); steps++) {
 		if (steps >= min_steps && umbra_now() >= deadline) {
-			TAILQ_INSERT_TAIL(&jobs, job, link);
-			job->queued = true;
-			if (!next_turn.pending)
-				loop_timer_set(&next_turn, 0);
+			job_queue(job);
 			return;
 		}
 	}

@@ -22,6 +22,9 @@ struct job {
  */
 void job_start(struct job *job);
 
+/* The same with no step before the loop's next turn: for a job whose steps take long. */
+void job_queue(struct job *job);
+
 /* No step follows, nor done(). Harmless if @job is not under way. Not for use in its own step. */
 void job_cancel(struct job *job);
 

@@ -7,7 +7,8 @@
 #include <sys/random.h>
 
 #include "engine/fault.h"
-#include "umbrad/inject/outage.h"
+#include "umbrad/inject/place.h"
+#include "umbrad/inject/strike.h"
 #include "umbrad/objects/client.h"
 #include "umbrad/objects/qp.h"
 
@@ -24,26 +25,32 @@ struct fault {
 	bool active; /* or else it waits for its time */
 	struct fault_spec spec;
 	struct client *owner; /* or NULL */
-	struct port *port; /* that it takes down, or whose device it removes */
 	struct loop_timer timer; /* starts it, and then ends it */
-	/* Takes it to each id and QP that it concerns. That may outlast it, and keeps its slot. */
-	struct {
-		struct job job;
-		struct port_event event; /* if it has a port */
-		struct walk walk;
-		char why[48];
-	} strike;
+	struct strike strike; /* keeps the slot while it is busy */
+	char why[48];
 	struct fault_id result;
 	struct deferred_reply reply;
 	TAILQ_ENTRY(fault) link;
 };
 
+/* A caller who has ended faults, and waits until their ports are back. */
+struct clearer {
+	struct deferred_reply reply;
+	LIST_ENTRY(clearer) link;
+};
+
 static struct fault slots[MAX_FAULTS];
 static TAILQ_HEAD(, fault) faults = TAILQ_HEAD_INITIALIZER(faults);
 static LIST_HEAD(, scope) scopes;
+static LIST_HEAD(, clearer) clearers;
 
 /* For each type, a bit for each slot that is active. */
 static uint64_t active[FAULT_TYPES];
+
+static struct shm_fabric *the_fabric(void)
+{
+	return device_default()->view->fabric;
+}
 
 static uint64_t bit_of(const struct fault *fault)
 {
@@ -52,7 +59,7 @@ static uint64_t bit_of(const struct fault *fault)
 
 static struct shm_fault *shm_of(const struct fault *fault)
 {
-	return &fault->port->device->view->fabric->faults.rules[fault - slots];
+	return &the_fabric()->faults.rules[fault - slots];
 }
 
 static struct scope *find_scope(uint32_t id)
@@ -95,6 +102,10 @@ static void publish_client(struct client *client)
 	struct fault *fault;
 
 	TAILQ_FOREACH(fault, &faults, link) {
+		/* A registration goes no way, by which the engine could tell. */
+		if (fault->spec.type == FAULT_FAIL_REG &&
+		    !place_has(&fault->spec.place, client->device->ports))
+			continue;
 		if (is_subject(&fault->spec, client_pid(client), client))
 			subject_of |= bit_of(fault);
 		if (fault->spec.peer_pid && (pid_t)fault->spec.peer_pid == client_pid(client))
@@ -104,40 +115,59 @@ static void publish_client(struct client *client)
 	shm->peer_of = peer_of;
 }
 
+/* What was booked at another rate holds up nothing more. */
+static void free_links(const struct fault_place *place)
+{
+	unsigned int cursor = 0;
+	struct port *port;
+
+	while ((port = place_next(place, &cursor))) {
+		struct shm_fault_port *shm = fault_port(the_fabric(), port->shm);
+
+		shm->busy_until[0] = shm->busy_until[1] = 0;
+	}
+}
+
 static void set_active(struct fault *fault, bool on)
 {
-	struct shm_fabric *fabric = fault->port->device->view->fabric;
+	struct shm_fabric *fabric = the_fabric();
 	uint32_t type = fault->spec.type;
 	uint64_t any = 0;
 
+	if (type == FAULT_BANDWIDTH)
+		free_links(&fault->spec.place);
 	fault->active = on;
 	active[type] = on ? active[type] | bit_of(fault) : active[type] & ~bit_of(fault);
 	fabric->faults.active[type] = active[type];
+	/* An outage leaves the other ports their fast path. */
 	for (unsigned int i = 0; i < FAULT_TYPES; i++)
-		any |= active[i];
+		any |= fault_is_outage(i) ? 0 : active[i];
 	if (any)
 		fabric->slowpath_reasons |= SLOWPATH_FAULTS;
 	else
 		fabric->slowpath_reasons &= ~SLOWPATH_FAULTS;
-
-	if (type == FAULT_PORT_DOWN) {
-		fault_port(fabric, fault->port->shm)->silenced_by ^= bit_of(fault);
-		outage_set_port(fault->port, on);
-	} else if (type == FAULT_DEVICE_REMOVAL)
-		outage_set_device(fault->port->device, on);
 }
 
 static void end(struct fault *fault)
 {
+	bool was_active = fault->active;
+
 	loop_timer_cancel(&fault->timer);
-	/* It must not hit an id that is bound after the device's return. */
-	if (fault->active && fault->spec.type == FAULT_DEVICE_REMOVAL)
-		port_dispatch_event(&fault->strike.event);
-	if (fault->active)
+	if (was_active)
 		set_active(fault, false);
 	shm_of(fault)->id = 0;
 	fault->id = 0;
 	TAILQ_REMOVE(&faults, fault, link);
+	if (was_active && fault_is_outage(fault->spec.type))
+		strike_end(&fault->strike);
+}
+
+static bool ports_are_returning(void)
+{
+	for (struct fault *fault = slots; fault < slots + MAX_FAULTS; fault++)
+		if (fault->strike.is_over && strike_is_busy(&fault->strike))
+			return true;
+	return false;
 }
 
 /* Not its owner, since an XRC target has none. NULL if that context, or @qp, is gone. */
@@ -158,55 +188,41 @@ static void send_result(struct fault *fault)
 					      "no id of the connection manager is bound there");
 }
 
-static void strike_object(struct walk *walk, struct object *object)
+static void fail_qp(struct strike *strike, struct qp *qp)
 {
-	struct fault *fault = container_of(walk, struct fault, strike.walk);
-	struct client *client;
+	struct fault *fault = container_of(strike, struct fault, strike);
+	struct client *client = maker_of(qp);
 
-	if (fault->spec.type == FAULT_DEVICE_REMOVAL) {
-		if (object->device == fault->port->device)
-			outage_remove(object);
-		return;
-	}
-	if (fault->spec.qpn && fault->spec.qpn != object->id)
-		return;
-	client = maker_of(to_qp(object));
-	if (is_subject(&fault->spec, client ? client_pid(client) : 0, client))
-		fault->result.count += qp_fail(to_qp(object), fault->strike.why, true);
+	if ((!fault->spec.qpn || fault->spec.qpn == qp->object.id) &&
+	    is_subject(&fault->spec, client ? client_pid(client) : 0, client))
+		fault->result.count += qp_fail(qp, fault->why, true);
 }
 
-static bool strike_step(struct job *job)
+static void strike_done(struct strike *strike)
 {
-	struct fault *fault = container_of(job, struct fault, strike.job);
-
-	/* Before the flushes, so that a program which meets one can learn the cause. */
-	return (fault->strike.event.port && port_event_step(&fault->strike.event)) ||
-	       walk_step(&fault->strike.walk);
-}
-
-static void strike_done(struct job *job)
-{
-	struct fault *fault = container_of(job, struct fault, strike.job);
+	struct fault *fault = container_of(strike, struct fault, strike);
+	struct clearer *clearer;
 
 	if (fault->spec.type == FAULT_ADDR_CHANGE)
-		fault->result.count = fault->strike.event.num_ids;
+		fault->result.count = strike->num_ids;
+	if (fault_removes_devices(fault->spec.type))
+		shm_of(fault)->hits = strike->num_contexts;
 	send_result(fault);
-}
 
-static void strike(struct fault *fault, uint32_t tables)
-{
-	fault->strike.job = (struct job){ .step = strike_step, .done = strike_done };
-	fault->strike.walk = (struct walk){ .tables = tables, .visit = strike_object };
-	if (tables)
-		walk_begin(&fault->strike.walk, NULL);
-	job_start(&fault->strike.job);
+	while ((clearer = LIST_FIRST(&clearers)) && !ports_are_returning()) {
+		LIST_REMOVE(clearer, link);
+		deferred_reply_send(&clearer->reply, NULL, 0, -1);
+		free(clearer);
+	}
 }
 
 static void start(struct fault *fault)
 {
+	uint32_t type = fault->spec.type;
+
 	umbra_log(UMBRA_LOG_INFO, "fault %u: %s", fault->id, fault_text(&fault->spec).text);
-	snprintf(fault->strike.why, sizeof(fault->strike.why), "fault %u was injected", fault->id);
-	if (fault_is_event(fault->spec.type)) {
+	snprintf(fault->why, sizeof(fault->why), "fault %u was injected", fault->id);
+	if (fault_is_event(type)) {
 		end(fault);
 	} else {
 		set_active(fault, true);
@@ -215,25 +231,10 @@ static void start(struct fault *fault)
 	}
 	fault->result.id = fault->id;
 
-	switch (fault->spec.type) {
-	case FAULT_QP_ERROR:
-		strike(fault, WALK_TABLE(SHM_QP));
-		break;
-	case FAULT_DEVICE_REMOVAL:
-		fault->strike.event =
-			(struct port_event){ PORT_EVENT_DEVICE_REMOVED, .port = fault->port };
-		strike(fault, WALK_TABLE(SHM_QP) | WALK_TABLE(SHM_CQ));
-		/* The contexts' handler is the first, so it has run. */
-		shm_of(fault)->hits = fault->strike.event.num_contexts;
-		break;
-	case FAULT_ADDR_CHANGE:
-		fault->strike.event = (struct port_event){ PORT_EVENT_ADDR_CHANGE, fault->port,
-							   .ifindex = (int)fault->spec.ifindex };
-		strike(fault, 0);
-		break;
-	default:
+	if (fault_is_event(type) || fault_is_outage(type))
+		strike_begin(&fault->strike);
+	else
 		send_result(fault);
-	}
 }
 
 static void time_is_up(struct loop_timer *timer)
@@ -254,7 +255,7 @@ static struct fault *free_slot(void)
 	for (unsigned int i = 0; i < MAX_FAULTS; i++) {
 		struct fault *fault = &slots[next++ % MAX_FAULTS];
 
-		if (!fault->id && !fault->strike.job.queued)
+		if (!fault->id && !strike_is_busy(&fault->strike))
 			return fault;
 	}
 	return NULL;
@@ -268,6 +269,7 @@ static void publish(struct fault *fault)
 	shm->spec = fault->spec;
 	shm->matched = 0;
 	shm->hits = 0;
+	place_publish(the_fabric(), &fault->spec, bit_of(fault));
 	shm->id = fault->id;
 	TAILQ_FOREACH(client, &clients, link)
 		publish_client(client);
@@ -281,9 +283,13 @@ int faults_add(struct request *req)
 	static uint32_t last_id;
 	struct fault_text why;
 	struct fault *fault;
+	int err;
 
 	if (!fault_check(spec, &why))
 		return request_refuse(req, EINVAL, "%.255s", why.text);
+	err = place_check(req, &spec->place, spec->peer_hosts);
+	if (err)
+		return err;
 	if (spec->scope && !find_scope(spec->scope))
 		return request_refuse(req, ESRCH, "the command has ended");
 	fault = free_slot();
@@ -296,8 +302,8 @@ int faults_add(struct request *req)
 		.id = last_id,
 		.spec = *spec,
 		.owner = client,
-		.port = (client ? client->device : device_default())->ports,
 		.timer.expired = time_is_up,
+		.strike = { &fault->spec, bit_of(fault), fail_qp, .done = strike_done },
 	};
 	TAILQ_INSERT_TAIL(&faults, fault, link);
 	publish(fault);
@@ -312,21 +318,59 @@ int faults_add(struct request *req)
 	return 0;
 }
 
+static bool is_chosen(const struct fault *fault, const struct fault_choice *choice)
+{
+	if (choice->id)
+		return fault->id == choice->id;
+	return !choice->type || (fault->spec.type == choice->type && fault->active &&
+				 place_overlap(&fault->spec.place, &choice->place));
+}
+
+/* A rule ends as a whole, and must not take with it more than was asked for. */
+static int check_choice(struct request *req, const struct fault_choice *choice)
+{
+	bool found = false;
+	struct fault *fault;
+
+	TAILQ_FOREACH(fault, &faults, link) {
+		const struct fault_place *place = &fault->spec.place;
+
+		if (!is_chosen(fault, choice))
+			continue;
+		found = true;
+		if (place_overlap(place, &choice->place) < place_size(place))
+			return request_refuse(req, EBUSY,
+					      "fault %u, '%.100s', holds other ports too; end it "
+					      "with: umbra fault clear %u",
+					      fault->id, fault_text(&fault->spec).text, fault->id);
+	}
+	if (choice->id && !found)
+		return request_refuse(req, ENOENT, "there is no fault %u", choice->id);
+	return 0;
+}
+
 int faults_remove(struct request *req)
 {
 	const struct fault_choice *choice = req->in;
 	struct fault *fault, *next;
+	struct clearer *clearer;
+	int err = place_check(req, &choice->place, (struct host_range){ 0 });
 
-	TAILQ_FOREACH_SAFE(fault, &faults, link, next) {
-		if (fault->id == choice->id) {
+	if (!err)
+		err = check_choice(req, choice);
+	if (err)
+		return err;
+	TAILQ_FOREACH_SAFE(fault, &faults, link, next)
+		if (is_chosen(fault, choice))
 			end(fault);
-			return 0;
-		}
-		if (!choice->id &&
-		    (!choice->type || (fault->spec.type == choice->type && fault->active)))
-			end(fault);
+
+	/* Without memory the ports come back all the same, just after the reply. */
+	clearer = ports_are_returning() ? malloc(sizeof(*clearer)) : NULL;
+	if (clearer) {
+		request_defer(req, &clearer->reply);
+		LIST_INSERT_HEAD(&clearers, clearer, link);
 	}
-	return choice->id ? request_refuse(req, ENOENT, "there is no fault %u", choice->id) : 0;
+	return 0;
 }
 
 int faults_list(struct request *req)
@@ -435,11 +479,17 @@ static struct client *client_of_process(pid_t pid)
 	return client;
 }
 
+static bool is_peer(const struct fault_spec *spec, struct fault_end end)
+{
+	if (spec->peer_pid)
+		return (pid_t)spec->peer_pid == end.pid;
+	return !fault_has_peer(spec) ||
+	       (end.gid && !memcmp(spec->peer_gid, end.gid, sizeof(spec->peer_gid)));
+}
+
 static bool parts(const struct fault_spec *spec, struct fault_end subject, struct fault_end peer)
 {
-	if (spec->peer_pid ?
-		    (pid_t)spec->peer_pid != peer.pid || !subject.pid :
-		    !peer.gid || memcmp(spec->peer_gid, peer.gid, sizeof(spec->peer_gid)) != 0)
+	if (!is_peer(spec, peer) || (spec->peer_pid && !subject.pid))
 		return false;
 	return is_subject(spec, subject.pid, client_of_process(subject.pid));
 }
@@ -457,20 +507,23 @@ static struct shm_port *port_of_end(struct shm_fabric *fabric, struct fault_end 
 /* Sets @cause to the fault that has cut the way, or to NULL. */
 static bool is_cut(struct fault_end a, struct fault_end b, struct fault **cause)
 {
-	struct shm_fabric *fabric = device_default()->view->fabric;
-	struct shm_port *dead;
+	struct shm_fabric *fabric = the_fabric();
+	struct shm_port *one, *other, *dead;
 	uint64_t rules;
 
 	*cause = NULL;
 	if (!fabric->slowpath_reasons)
 		return false;
-	dead = way_dead_end(fabric, port_of_end(fabric, a), port_of_end(fabric, b));
+	one = port_of_end(fabric, a);
+	other = port_of_end(fabric, b);
+	dead = way_dead_end(fabric, one, other);
 	if (dead) {
 		rules = fault_port(fabric, dead)->silenced_by;
 		*cause = rules ? &slots[__builtin_ctzll(rules)] : NULL;
 		return true;
 	}
-	for (rules = active[FAULT_PARTITION]; rules && !*cause; rules &= rules - 1) {
+	rules = active[FAULT_PARTITION] & way_rules(fabric, one, other);
+	for (; rules && !*cause; rules &= rules - 1) {
 		struct fault *fault = &slots[__builtin_ctzll(rules)];
 
 		if (parts(&fault->spec, a, b) || parts(&fault->spec, b, a))
@@ -484,7 +537,7 @@ bool faults_cut(struct fault_end a, struct fault_end b)
 	struct fault *fault;
 	bool cut = is_cut(a, b, &fault);
 
-	if (fault && fault->id) {
+	if (fault && fault->id && !fault_removes_devices(fault->spec.type)) {
 		shm_of(fault)->matched++;
 		shm_of(fault)->hits++;
 	}
@@ -523,13 +576,14 @@ bool faults_lose_packet(const struct port *port, uint32_t qpn, const union ibv_g
 	struct shm_fabric *fabric = port->device->view->fabric;
 	struct fault_spec spec;
 	struct client *client;
+	uint64_t rules;
 
 	if (TAILQ_EMPTY(&faults))
 		return port_is_cut_off(fabric, port->shm);
 	client = maker_of(qp_find(qpn));
-	return port->device->removals ||
-	       faults_cut(end_of(port, client), (struct fault_end){ .gid = remote->raw }) ||
-	       fault_draw(fabric, FAULT_DROP_PACKETS,
-			  client ? fault_client(fabric, client->id)->subject_of : general_rules(),
-			  qpn, &spec);
+	if (faults_cut(end_of(port, client), (struct fault_end){ .gid = remote->raw }))
+		return true;
+	rules = client ? fault_client(fabric, client->id)->subject_of : general_rules();
+	return fault_draw(fabric, FAULT_DROP_PACKETS, rules & way_rules(fabric, port->shm, NULL), qpn,
+			  &spec);
 }

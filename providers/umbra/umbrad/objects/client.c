@@ -66,9 +66,8 @@ static bool handle_port_event(struct port_event *event)
 {
 	struct client *client;
 
-	TAILQ_FOREACH(client, &clients, link)
-		if (client->device == event->port->device)
-			event->num_contexts += tell_client(client, event);
+	TAILQ_FOREACH(client, &event->port->device->clients, on_device)
+		event->num_contexts += tell_client(client, event);
 	return false;
 }
 
@@ -137,6 +136,7 @@ static void publish(struct client *client, const struct cmd_open *cmd)
 	slots[client->id % SHM_CLIENT_SLOTS].uses++;
 	client->arrival = walk_next_arrival();
 	TAILQ_INSERT_TAIL(&clients, client, link);
+	TAILQ_INSERT_TAIL(&client->device->clients, client, on_device);
 }
 
 int client_open(struct request *req)
@@ -275,6 +275,7 @@ static void close_done(struct job *job)
 	shm_client(client_fabric(client), client->id)->id = 0;
 	slots[client->id % SHM_CLIENT_SLOTS].client = NULL;
 	TAILQ_REMOVE(&clients, client, link);
+	TAILQ_REMOVE(&client->device->clients, client, on_device);
 	client->device->ops->client_closed(client);
 	hazard_cancel_copies(client_fabric(client), client->id);
 	free_hazards(client);

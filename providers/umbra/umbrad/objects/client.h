@@ -27,6 +27,7 @@ struct client {
 	struct object_list objects[SHM_TABLES];
 	uint64_t arrival; /* in the list of clients: see walk.h */
 	TAILQ_ENTRY(client) link;
+	TAILQ_ENTRY(client) on_device;
 
 	/* For a hang-up and for closing, each of which concerns all of its objects. */
 	struct job job;

@@ -41,6 +41,7 @@ static void add_device(struct host *host, struct fabric_view *view, const struct
 	device->view = view;
 	device->ops = ops;
 	device->host = host;
+	TAILQ_INIT(&device->clients);
 	device->num = host->num_devices++;
 	device->index = host->index * view->fabric->settings.num_devices + device->num;
 	snprintf(device->name, sizeof(device->name), "%s%u", device_adapter(device)->device_prefix,
@@ -87,6 +88,11 @@ struct port *port_of_index(unsigned int index)
 	struct device *device = device_find(index / hosts->num_devices, index % hosts->num_devices);
 
 	return device ? device->ports : NULL;
+}
+
+unsigned int num_ports_in_fabric(void)
+{
+	return num_hosts * hosts->num_devices;
 }
 
 void port_register_event_handler(struct port_event_handler *handler)

@@ -82,6 +82,7 @@ struct device {
 	struct port ports[1];
 	unsigned int removals; /* faults that keep it removed */
 	uint32_t num_objects[SHM_TABLES];
+	TAILQ_HEAD(, client) clients; /* that have it open */
 	uint64_t dm_bytes; /* in use */
 	uint32_t num_srqs; /* not counting the queues of UD QPs */
 	struct {
@@ -114,6 +115,9 @@ struct host *host_find(unsigned int index);
 struct device *device_find(unsigned int host, unsigned int num);
 struct port *port_of_index(unsigned int index);
 
+/* As port_count(), but not from shared memory. */
+unsigned int num_ports_in_fabric(void);
+
 static inline const struct adapter *device_adapter(const struct device *device)
 {
 	return &device->view->fabric->settings.adapter;
@@ -133,6 +137,7 @@ enum port_event_type {
 	PORT_EVENT_UP,
 	PORT_EVENT_DEVICE_REMOVED, /* these two concern all ports of the port's device */
 	PORT_EVENT_DEVICE_BACK,
+	PORT_EVENT_POWER_LOST, /* follows the removal: nothing of the port's is ever sent again */
 };
 
 #define EVERY_INTERFACE 0

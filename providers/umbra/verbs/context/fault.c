@@ -13,6 +13,8 @@ SAME_NUMBER(PORT_DOWN);
 SAME_NUMBER(DEVICE_REMOVAL);
 SAME_NUMBER(QP_ERROR);
 SAME_NUMBER(ADDR_CHANGE);
+SAME_NUMBER(POWER_OFF);
+SAME_NUMBER(BANDWIDTH);
 static_assert(UMBRADV_MAX_FAULTS == MAX_FAULTS, "the public limit");
 
 int umbra_draw_registration(struct umbra_context *ctx, const char *verb)
@@ -40,6 +42,35 @@ static int ask(struct ibv_context *context, const char *verb, struct umbra_call 
 	return err ? umbra_refuse(err, "%s: %s", verb, call->why) : 0;
 }
 
+static bool take_hosts(struct host_range *range, struct umbradv_hosts hosts)
+{
+	*range = (struct host_range){ hosts.first, hosts.last ? hosts.last : hosts.first };
+	return hosts.first && hosts.first <= UMBRA_MAX_HOSTS && hosts.last <= UMBRA_MAX_HOSTS;
+}
+
+/* The structure of a program that was built before these fields ends before them. */
+static int take_masked_fields(struct fault_spec *spec, const struct umbradv_fault *fault)
+{
+	uint64_t mask = fault->comp_mask;
+
+	if (mask >= UMBRADV_FAULT_WITH_RATE << 1)
+		return umbra_refuse(EINVAL, "umbradv_add_fault: comp_mask has unknown bits");
+	if ((mask & UMBRADV_FAULT_WITH_HOSTS && !take_hosts(&spec->place.hosts, fault->hosts)) ||
+	    (mask & UMBRADV_FAULT_WITH_PEER_HOSTS &&
+	     !take_hosts(&spec->peer_hosts, fault->peer_hosts)))
+		return umbra_refuse(EINVAL, "umbradv_add_fault: hosts are numbered from 1 to %u",
+				    UMBRA_MAX_HOSTS);
+	if (mask & UMBRADV_FAULT_WITH_DEVICE) {
+		if (!fault->device || !*fault->device)
+			return umbra_refuse(EINVAL, "umbradv_add_fault: the device has no name");
+		memcpy(spec->place.device, fault->device,
+		       strnlen(fault->device, sizeof(spec->place.device)));
+	}
+	if (mask & UMBRADV_FAULT_WITH_RATE)
+		spec->rate = fault->rate_bps;
+	return 0;
+}
+
 int umbra_add_fault(struct ibv_context *context, const struct umbradv_fault *fault, uint32_t *id)
 {
 	struct fault_id reply = { 0 };
@@ -47,8 +78,6 @@ int umbra_add_fault(struct ibv_context *context, const struct umbradv_fault *fau
 	struct umbra_call call = { .op = CMD_FAULT_ADD, CALL_IN(spec), CALL_OUT(reply) };
 	int err;
 
-	if (fault->comp_mask)
-		return umbra_refuse(EINVAL, "umbradv_add_fault: comp_mask must be 0");
 	if (fault->name && (!*fault->name || strchr(fault->name, '/')))
 		return umbra_refuse(EINVAL, "umbradv_add_fault: the name is empty, or is a path");
 	spec = (struct fault_spec){
@@ -74,7 +103,9 @@ int umbra_add_fault(struct ibv_context *context, const struct umbradv_fault *fau
 		memcpy(spec.name, fault->name, strnlen(fault->name, sizeof(spec.name)));
 	memcpy(spec.peer_gid, fault->peer_gid.raw, sizeof(spec.peer_gid));
 
-	err = ask(context, "umbradv_add_fault", &call);
+	err = take_masked_fields(&spec, fault);
+	if (!err)
+		err = ask(context, "umbradv_add_fault", &call);
 	if (!err && id)
 		*id = reply.id;
 	return err;
