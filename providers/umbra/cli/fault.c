@@ -117,7 +117,9 @@ static int fault(int argc, char **argv)
 {
 	static const struct {
 		const char *noun, *harm, *cure;
-	} outages[] = { { "port", "down", "up" }, { "device", "remove", "add" }, { "power", "off", "on" } };
+	} outages[] = { { "port", "down", "up" },
+			{ "device", "remove", "add" },
+			{ "power", "off", "on" } };
 	int json = 0;
 	const struct option options[] = { { "json", no_argument, &json, 1 },
 					  CLI_HELP_OPTION,

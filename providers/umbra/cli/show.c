@@ -26,10 +26,11 @@ int show_table(unsigned int table, bool json)
 }
 
 /* Takes @array, which is NULL after a failure. */
-static int show_array(struct json_object *array, bool json)
+static int show_array(struct json_object *array, bool of_one_port, bool json)
 {
 	struct rows rows = rows_of_array(array);
 
+	rows.of_one_port = of_one_port;
 	if (!array)
 		return EXIT_FAILURE;
 	(json ? table_print_json : table_print)(&rows);
@@ -59,10 +60,10 @@ static int show(int argc, char **argv)
 	if (table < UMBRA_TABLE_COUNT)
 		return show_table(table, json);
 	if (!strcmp(argv[first], "hosts"))
-		return show_array(hosts_fetch(), json);
+		return show_array(hosts_fetch(), false, json);
 	if (strcmp(argv[first], "errors") != 0)
 		return cli_misuse("cannot show '%s'", argv[first]);
-	return show_array(errors_fetch(), json);
+	return show_array(errors_fetch(), fabric_has_one_port(), json);
 }
 
 const struct subcommand show_command = {
@@ -76,7 +77,7 @@ const struct subcommand show_command = {
 		   "  clients   Open device contexts\n"
 		   "  pools     Each context's pools of memory keys\n"
 		   "  cm        The connection manager's ids\n"
-		   "  port      Messages and bytes of all queue pairs, past and present\n"
+		   "  port      Each port's messages and bytes, of queue pairs past and present\n"
 		   "  wire      The addresses on the network, and their packets\n"
 		   "  hosts     The names and addresses of the hosts\n"
 		   "  adapters  The profiles for --adapter; or, given its NAME or FILE, that one\n"

@@ -6,6 +6,7 @@
 
 #include "base/util.h"
 #include "cli/commands.h"
+#include "cli/inspect/fetch.h"
 #include "cli/inspect/rates.h"
 #include "cli/inspect/screen.h"
 #include "cli/inspect/table.h"
@@ -74,7 +75,8 @@ static void print_rows(struct rows rows, size_t count)
 {
 	if (count)
 		putchar('\n');
-	table_print(&(struct rows){ get_readable, &(struct excerpt){ rows, count } });
+	table_print(&(struct rows){ get_readable, &(struct excerpt){ rows, count },
+				    fabric_has_one_port() });
 }
 
 static void print_total(struct json_object *processes, const char *name)

@@ -79,6 +79,7 @@ static bool start_afresh(struct conn_cache *cache, const struct step *step,
 	struct shm_qp *qp = msg->from, *peer = step_responder(step);
 	struct fabric_view *view = step->view;
 
+	flow_turn_to(view->fabric, qp, peer->port);
 	*cache = (struct conn_cache){
 		.type = qp->type,
 		.state = state,

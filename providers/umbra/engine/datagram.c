@@ -47,10 +47,28 @@ void datagram_add_header(struct request_msg *msg, union ibv_gid sgid, union ibv_
 	msg->part = msg->length;
 }
 
+/* The switch sends one copy to a port, however many members that has. */
+static void count_copy(struct shm_fabric *fabric, struct request_msg *msg,
+		       const struct shm_port **ports, unsigned int *num_ports)
+{
+	const struct shm_port *port = msg->reached;
+
+	msg->reached = NULL;
+	for (unsigned int i = 0; port && i < *num_ports; i++)
+		if (ports[i] == port)
+			return;
+	if (!port)
+		return;
+	ports[(*num_ports)++] = port;
+	flow_credit(fabric, port, (struct traffic){ msg->length - sizeof(msg->header), 1 }, false);
+}
+
 /* If a member makes it wait, it goes on there. */
 static enum outcome multicast(struct step *step, struct request_msg *msg, struct shm_mcg *mcg)
 {
+	const struct shm_port *ports[UMBRA_MAX_MCG_QPS];
 	struct shm_sq *sq = &msg->from->sq;
+	unsigned int num_ports = 0;
 
 	for (uint32_t place = sq->next_member; mcg && place < UMBRA_MAX_MCG_QPS; place++) {
 		enum outcome outcome;
@@ -58,12 +76,14 @@ static enum outcome multicast(struct step *step, struct request_msg *msg, struct
 		msg->to_qpn = mcg->qpns[place];
 		if (!msg->to_qpn)
 			continue;
+		step->guards[GUARD_RESPONDER].word = NULL;
 		step->guards[GUARD_SRQ].word = NULL;
 		outcome = request_deliver(step, msg);
 		if (outcome_is_loss(outcome))
 			request_note_loss(step, msg, msg->length - sizeof(msg->header), outcome);
 		else if (outcome)
 			return outcome;
+		count_copy(step->view->fabric, msg, ports, &num_ports);
 		store_relaxed(&sq->next_member, place + 1);
 	}
 	store_relaxed(&sq->next_member, 0);

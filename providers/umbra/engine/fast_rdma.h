@@ -54,6 +54,9 @@ static always_inline bool execute_access(struct fast_wr *fast, enum cached_key k
 		next = responder_after(responder, packets_of(fast), 0);
 		if (unlikely(!rseq_store(&copy.gate, &fast->cache->peer->responder, next)))
 			qp_advance_responder(fast->cache->peer, responder, packets_of(fast), 0);
+		if (key == KEY_READ)
+			flow_count_read(fast->qp,
+					(struct traffic){ fast->length, packets_of(fast) });
 	}
 	direct_end(&copy);
 	return executed;

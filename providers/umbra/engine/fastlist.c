@@ -117,6 +117,8 @@ static bool complete(struct fast_list *list, struct fast_wr *fast)
 	}
 	list->responder =
 		qp_advance_responder(cache->peer, list->responder, packets_of(fast), sends);
+	if (list->key == KEY_READ)
+		flow_count_read(fast->qp, (struct traffic){ fast->length, packets_of(fast) });
 	return !requester_complete(step, fast->qp, cache->state, fast->length, packets_of(fast));
 }
 

@@ -36,15 +36,21 @@ enum outcome fault_on_the_way(struct step *step, const struct request_msg *msg);
 uint32_t fault_draw(struct shm_fabric *fabric, enum fault_type type, uint64_t rules, uint32_t qpn,
 		    struct fault_spec *spec);
 
-/* responder_handle(), by a way that can be cut. */
+/* responder_handle(), by a way that can be cut. If that is open, it sets msg->reached. */
 static inline enum outcome request_deliver(struct step *step, struct request_msg *msg)
 {
 	enum outcome outcome;
+	struct shm_qp *peer;
 
 	/* Acquires from way_announce_cut(), or the fast path could learn a way that has been cut. */
 	msg->slowpath_word = load_acquire(&step->view->fabric->slowpath_reasons);
 	outcome = unlikely(msg->slowpath_word) ? fault_on_the_way(step, msg) : STEP_OK;
-	return outcome ? outcome : responder_handle(step, msg);
+	if (unlikely(outcome))
+		return outcome;
+	outcome = responder_handle(step, msg);
+	peer = step_responder(step);
+	msg->reached = peer ? port_at(step->view->fabric, peer->port) : msg->to_port;
+	return outcome;
 }
 
 #endif

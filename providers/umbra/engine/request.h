@@ -4,6 +4,7 @@
 #define UMBRA_ENGINE_REQUEST_H
 
 #include "mem/sgl.h"
+#include "shm/flow.h"
 
 struct request_msg {
 	struct shm_qp *from;
@@ -27,6 +28,7 @@ struct request_msg {
 	struct shm_port *to_port; /* that a LID, or the GID of a unicast datagram, leads to */
 	uint64_t port_revision; /* as read before a datagram's addresses */
 	uint64_t slowpath_word; /* the fabric's, as read before the state of either port */
+	struct shm_port *reached; /* the port that it has arrived at, or NULL */
 	bool lost; /* it is unreliable, and has completed without arriving */
 	bool bad_sink; /* a local key of a read or an atomic was refused: see request_answered() */
 

@@ -298,8 +298,11 @@ enum outcome requester_step(struct step *step, struct shm_qp *qp, uint64_t state
 		outcome = store_old_value(step, msg);
 	if (likely(!outcome))
 		outcome = request_answered(step, msg);
-	if (likely(!outcome && finished))
+	if (likely(!outcome && finished)) {
+		flow_count(step->view->fabric, qp, msg->reached,
+			   (struct traffic){ length, msg->packets }, msg->op->class == OP_READ);
 		outcome = requester_complete(step, qp, state, length, msg->packets);
+	}
 	if (unlikely(on_wire) && !outcome && finished)
 		step->wire->completed(msg->from_qpn, length, msg->packets);
 	step_unreserve(step, qp);

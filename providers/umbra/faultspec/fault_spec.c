@@ -84,9 +84,11 @@ static const struct unit time_units[] = { { "s", 1000000 }, { "ms", 1000 }, { "u
 
 /* Those in lower case are tc's. */
 static const struct unit rate_units[] = {
-	{ "Gbit", 1000000000 }, { "Mbit", 1000000 }, { "kbit", 1000 }, { "bit", 1 },
-	{ "gbit", 1000000000 }, { "mbit", 1000000 }, { "GB/s", 8000000000 },
-	{ "MB/s", 8000000 }, { "kB/s", 8000 }, { 0 },
+	{ "Gbit", 1000000000 }, { "Mbit", 1000000 },
+	{ "kbit", 1000 },	{ "bit", 1 },
+	{ "gbit", 1000000000 }, { "mbit", 1000000 },
+	{ "GB/s", 8000000000 }, { "MB/s", 8000000 },
+	{ "kB/s", 8000 },	{ 0 },
 };
 
 static UMBRA_PRINTF(2, 3) void append(struct fault_text *out, const char *fmt, ...)
@@ -419,7 +421,8 @@ static const struct kind
 	a_pid = { parse_pid, print_pid, "a PID" },
 	a_qpn = { parse_qpn, print_qpn, "a QP number, as `umbra show qp` prints it" },
 	a_time = { parse_time, print_time, "a time from 1us to 86400s, such as 20ms" },
-	a_rate = { parse_rate, print_rate, "a rate from 1kbit to 10000Gbit, such as 25Gbit or 100MB/s" },
+	a_rate = { parse_rate, print_rate,
+		   "a rate from 1kbit to 10000Gbit, such as 25Gbit or 100MB/s" },
 	some_hosts = { parse_hosts, print_hosts, "a host's number from 1, or a range such as 3-5" },
 	a_device = { parse_device, print_device, "a device's name, such as umbra1" },
 	a_chance = { parse_chance, print_chance, "a percentage from 0% to 100%, such as 0.5%" },

@@ -10,12 +10,25 @@
 
 #include "base/sys.h"
 #include "base/util.h"
-#include "runtime/fabric.h"
+#include "runtime/hosts.h"
 
-#define JOURNAL_MAGIC UINT64_C(0x3172724572626d55) /* "UmbrErr1" */
+#define JOURNAL_MAGIC UINT64_C(0x3272724572626d55) /* "UmbrErr2" */
 #define STAGING JOURNAL_FILE ".new"
 
 static struct journal *_Atomic mapped;
+
+static bool is_daemon; /* which is on no host */
+static _Atomic enum opened {
+	OPENED_NONE,
+	OPENED_ONE,
+	OPENED_SEVERAL
+} opened; /* devices */
+static char opened_name[sizeof(((struct journal_message *)0)->device)]; /* of the first */
+
+static _Thread_local struct {
+	const struct fabric_settings *settings;
+	uint32_t index;
+} named_port;
 
 static uint64_t checksum_of(const struct journal_message *message)
 {
@@ -52,6 +65,7 @@ int journal_create(int dir_fd)
 	const uint64_t magic = JOURNAL_MAGIC;
 	int err = 0, fd;
 
+	is_daemon = true;
 	if (!open_sound(dir_fd, O_RDWR, &fd)) {
 		sys_close(fd);
 		return 0;
@@ -131,6 +145,45 @@ static bool count_repetition(struct journal *journal, const struct journal_messa
 	return true;
 }
 
+void journal_note_device(const char *name)
+{
+	enum opened seen = OPENED_NONE;
+
+	if (atomic_compare_exchange_strong(&opened, &seen, OPENED_SEVERAL)) {
+		memcpy(opened_name, name, strnlen(name, sizeof(opened_name)));
+		opened = OPENED_ONE;
+	} else if (seen == OPENED_ONE && strncmp(name, opened_name, sizeof(opened_name)) != 0) {
+		opened = OPENED_SEVERAL;
+	}
+}
+
+void journal_name_port(const struct fabric_settings *settings, uint32_t index)
+{
+	named_port.settings = settings;
+	named_port.index = index;
+}
+
+static void locate(struct journal_message *message)
+{
+	const struct fabric_settings *settings = named_port.settings;
+	uint32_t num_devices = settings ? settings->num_devices : 0;
+	unsigned int host = host_of_process();
+	char name[2 * sizeof(message->device)];
+
+	named_port.settings = NULL;
+	if (num_devices) {
+		message->host = named_port.index / num_devices + 1;
+		snprintf(name, sizeof(name), "%.15s%u", settings->adapter.device_prefix,
+			 named_port.index % num_devices);
+		memcpy(message->device, name, strnlen(name, sizeof(message->device)));
+		return;
+	}
+	if (!is_daemon && host < UMBRA_MAX_HOSTS)
+		message->host = host + 1;
+	if (opened == OPENED_ONE)
+		memcpy(message->device, opened_name, sizeof(message->device));
+}
+
 void journal_write(const char *text)
 {
 	static _Atomic uint64_t last_ticket;
@@ -141,6 +194,7 @@ void journal_write(const char *text)
 
 	journal_attach();
 	journal = mapped;
+	locate(&message);
 	memcpy(message.command, command, strnlen(command, sizeof(message.command)));
 	memcpy(message.text, text, strnlen(text, sizeof(message.text)));
 	if (!journal || count_repetition(journal, &message) || !is_backed(journal))

@@ -12,15 +12,18 @@
 #include <stddef.h>
 #include <stdint.h>
 
+struct fabric_settings;
+
 #define JOURNAL_FILE "errors"
 #define JOURNAL_ENTRIES 256
 
 struct journal_message {
 	uint64_t ticket; /* counts from 1 */
 	uint32_t pid; /* in its own namespace */
-	uint32_t pad;
-	char command[16]; /* need not end in a zero, and nor need the text */
-	char text[456];
+	uint32_t host; /* from 1; zero if it is not known */
+	char command[16]; /* need not end in a zero, and nor need the two below */
+	char device[16]; /* empty if it is not known */
+	char text[440];
 };
 
 struct journal_entry {
@@ -50,6 +53,12 @@ int journal_create(int dir_fd);
 
 /* Maps this process's journal now, since an error may be that descriptors have run out. */
 void journal_attach(void);
+
+/* This process has opened a device. While it has opened no other, its entries name that one. */
+void journal_note_device(const char *name);
+
+/* The calling thread's next entry is about the fabric's port @index, whoever has that open. */
+void journal_name_port(const struct fabric_settings *settings, uint32_t index);
 
 /* Adds an entry, or counts a repetition of this process's last. Without a journal it does nothing. */
 void journal_write(const char *text);

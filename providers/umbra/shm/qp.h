@@ -19,6 +19,15 @@ struct shm_failure {
 };
 static_assert(sizeof(struct shm_failure) == 320, "failure");
 
+/* Where a QP's traffic has gone: see flow.h. */
+struct shm_flow {
+	struct shm_traffic fetched; /* the part of the SQ's counts that reads have brought here */
+	struct shm_traffic settled; /* the part that is not for `port`... */
+	struct shm_traffic settled_fetched; /* ...and the same of `fetched` */
+	_Atomic uint32_t port;
+	uint32_t pad;
+};
+
 struct shm_qp {
 	/* QP number << 40 | epoch << 8 | enum ibv_qp_state. Each reset starts a new epoch. */
 	_Atomic uint64_t state;
@@ -58,7 +67,8 @@ struct shm_qp {
 
 	/* The receiver's line. */
 	_Atomic uint32_t rq_pi;
-	uint32_t pad2[15];
+	uint32_t pad2;
+	struct shm_flow flow; /* for the holder of the SQ lock */
 
 	/*
 	 * The sender's line: expected PSN << 40 | epoch << 32 | next receive. One word, so that a

@@ -191,6 +191,18 @@ struct shm_mcg {
 };
 static_assert(sizeof(struct shm_mcg) == 256, "multicast group");
 
+struct shm_traffic {
+	_Atomic uint64_t bytes;
+	_Atomic uint64_t packets;
+};
+
+/* What other QPs' requests have moved through a port: see flow.h. */
+struct shm_port_traffic {
+	struct shm_traffic received;
+	struct shm_traffic sent; /* for reads */
+	uint64_t pad[4];
+};
+
 /* The daemon writes these two: see port.h. */
 struct shm_port {
 	_Atomic uint32_t wire_mtu; /* enum ibv_mtu; zero while no address is on the wire */
@@ -297,6 +309,7 @@ struct shm_fabric {
 	struct shm_mcg mcgs[UMBRA_MAX_MCG];
 	struct shm_device devices[UMBRA_MAX_DEVICES]; /* host by host */
 	struct shm_port ports[UMBRA_MAX_PORTS]; /* in the same order */
+	struct shm_port_traffic traffic[UMBRA_MAX_PORTS]; /* likewise */
 	struct shm_pool_settings pools;
 	struct shm_atomic_lock atomic_locks[SHM_ATOMIC_LOCKS];
 	struct shm_mailbox mailboxes[SHM_MAILBOXES];

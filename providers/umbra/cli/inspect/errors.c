@@ -39,6 +39,11 @@ static struct json_object *row_of(const struct journal_entry *entry)
 	struct json_object *row = cli_must(json_object_new_object());
 
 	json_object_object_add(row, "time", time_of(entry->time));
+	json_object_object_add(row, "host",
+			       message->host ? json_object_new_uint64(message->host) : NULL);
+	json_object_object_add(
+		row, "device",
+		*message->device ? text_of(message->device, sizeof(message->device)) : NULL);
 	json_object_object_add(row, "pid", json_object_new_uint64(message->pid));
 	json_object_object_add(row, "command", text_of(message->command, sizeof(message->command)));
 	json_object_object_add(row, "count", json_object_new_uint64(entry->count));

@@ -6,6 +6,7 @@
 
 #include "cli/common/ask.h"
 #include "cli/common/cli.h"
+#include "runtime/settings.h"
 
 struct fetched {
 	FILE *file; /* NULL without a daemon */
@@ -35,6 +36,19 @@ static struct json_object *read_row(void *source, size_t index)
 	exit(cli_fail(EXIT_FAILURE, "cannot read the daemon's answer"));
 }
 
+bool fabric_has_one_port(void)
+{
+	struct fabric_settings settings;
+	struct umbra_fabric fabric;
+	char why[64];
+
+	if (umbra_fabric_open(&fabric, false, why, sizeof(why)))
+		return true;
+	settings_load(fabric.fd, &settings);
+	umbra_fabric_close(&fabric);
+	return settings.num_hosts * settings.num_devices == 1;
+}
+
 bool show_fetch(enum umbra_table table, struct rows *rows)
 {
 	const struct umbra_tool_show request = { .table = table };
@@ -53,7 +67,7 @@ bool show_fetch(enum umbra_table table, struct rows *rows)
 	fetched = cli_must(calloc(1, sizeof(*fetched)));
 	if (answer == ANSWER_GIVEN)
 		fetched->file = cli_must(fdopen(file, "r"));
-	*rows = (struct rows){ read_row, fetched };
+	*rows = (struct rows){ read_row, fetched, fabric_has_one_port() };
 	return true;
 }
 

@@ -14,6 +14,9 @@
  */
 bool show_fetch(enum umbra_table table, struct rows *rows);
 
+/* For struct rows. So has a fabric whose settings cannot be read. */
+bool fabric_has_one_port(void);
+
 /* Frees the rows of a show_fetch() that succeeded. */
 void show_release(struct rows *rows);
 

@@ -75,6 +75,8 @@ static struct json_object *qp_row(const struct qp_rates *rates)
 	const struct qp_sample *qp = rates->qp;
 
 	put_number(row, "pid", qp->pid);
+	put_number(row, "host", qp->host);
+	put_text(row, "device", qp->device);
 	put_number(row, "qpn", qp->qpn);
 	put_text(row, "type", qp->type);
 	put_text(row, "state", qp->state);
@@ -102,7 +104,7 @@ static struct json_object *get_qp_row(void *source, size_t index)
 
 struct rows rates_of_qps(struct rates *rates)
 {
-	return (struct rows){ get_qp_row, rates };
+	return (struct rows){ get_qp_row, .source = rates };
 }
 
 static int busiest_qp_first(const void *a, const void *b)
@@ -131,6 +133,7 @@ static struct json_object *process_row(struct json_object *client)
 	struct json_object *row = cli_must(json_object_new_object());
 
 	copy_member(row, client, "pid");
+	copy_member(row, client, "host");
 	copy_member(row, client, "command");
 	put_number(row, "qps", 0);
 	for (size_t i = 0; i < ARRAY_SIZE(summed); i++)

@@ -26,11 +26,11 @@ uint64_t row_number(struct json_object *row, const char *name)
 	return json_object_get_uint64(json_object_object_get(row, name));
 }
 
-static void copy_name(char to[SAMPLE_NAME_SIZE], struct json_object *row, const char *name)
+static void copy_name(char *to, size_t size, struct json_object *row, const char *name)
 {
 	const char *text = json_object_get_string(json_object_object_get(row, name));
 
-	snprintf(to, SAMPLE_NAME_SIZE, "%s", text ? text : "");
+	snprintf(to, size, "%s", text ? text : "");
 }
 
 /* Makes room for one more element in an array of @count, by doubling it. */
@@ -86,6 +86,7 @@ static void add_qp(struct sampling *sampling, struct json_object *row)
 		.qpn = row_number(row, "qpn"),
 		.dest_qpn = row_number(row, "dest_qpn"),
 		.pid = row_number(row, "pid"),
+		.host = row_number(row, "host"),
 		.sends = row_number(row, "sends"),
 		.recvs = row_number(row, "recvs"),
 		.received = row_number(row, "received"),
@@ -98,9 +99,10 @@ static void add_qp(struct sampling *sampling, struct json_object *row)
 		.drops = row_number(row, "drops"),
 	};
 
-	copy_name(qp.type, row, "type");
-	copy_name(qp.state, row, "state");
-	copy_name(qp.waiting, row, "waiting");
+	copy_name(qp.device, sizeof(qp.device), row, "device");
+	copy_name(qp.type, sizeof(qp.type), row, "type");
+	copy_name(qp.state, sizeof(qp.state), row, "state");
+	copy_name(qp.waiting, sizeof(qp.waiting), row, "waiting");
 	sample->qps = grow(sample->qps, sample->num_qps, sizeof(qp));
 	sample->qps[sample->num_qps++] = qp;
 }

@@ -10,12 +10,14 @@
 struct json_object;
 
 #define SAMPLE_NAME_SIZE 12
+#define SAMPLE_DEVICE_SIZE 20
 
 /* As in the rows of `umbra show qp`. */
 struct qp_sample {
 	uint32_t qpn;
 	uint32_t dest_qpn;
 	uint32_t pid;
+	uint32_t host;
 	uint32_t sends;
 	uint32_t recvs;
 	uint32_t received;
@@ -25,6 +27,7 @@ struct qp_sample {
 	uint64_t bytes;
 	uint64_t errors;
 	uint64_t drops;
+	char device[SAMPLE_DEVICE_SIZE];
 	char type[SAMPLE_NAME_SIZE];
 	char state[SAMPLE_NAME_SIZE];
 	char waiting[SAMPLE_NAME_SIZE];

@@ -18,16 +18,21 @@ struct column {
 	bool numeric;
 };
 
+static bool is_among(const char *member, const char *const *members, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (!strcmp(member, members[i]))
+			return true;
+	return false;
+}
+
 /* These are written as in the explanations of errors. */
 static bool is_handle(const char *member)
 {
 	static const char *const handles[] = { "qpn",	  "dest_qpn", "pd", "cqn",
 					       "send_cq", "recv_cq",  "key" };
 
-	for (size_t i = 0; i < ARRAY_SIZE(handles); i++)
-		if (!strcmp(member, handles[i]))
-			return true;
-	return false;
+	return is_among(member, handles, ARRAY_SIZE(handles));
 }
 
 static char *list_text(struct json_object *array)
@@ -101,7 +106,14 @@ static void print_row(struct column *column, struct json_object *row)
 	putchar('\n');
 }
 
-static struct column *columns_of(struct json_object *row)
+static bool tells_ports_apart(const char *member)
+{
+	static const char *const members[] = { "host", "device", "link", "tx_bytes", "rx_bytes" };
+
+	return is_among(member, members, ARRAY_SIZE(members));
+}
+
+static struct column *columns_of(struct json_object *row, bool of_one_port)
 {
 	struct column *columns =
 		cli_must(calloc(json_object_object_length(row) + 1, sizeof(*columns)));
@@ -110,7 +122,8 @@ static struct column *columns_of(struct json_object *row)
 
 	for (struct json_object_iterator it = json_object_iter_begin(row);
 	     !json_object_iter_equal(&it, &end); json_object_iter_next(&it))
-		column++->member = json_object_iter_peek_name(&it);
+		if (!of_one_port || !tells_ports_apart(json_object_iter_peek_name(&it)))
+			column++->member = json_object_iter_peek_name(&it);
 	return columns;
 }
 
@@ -132,7 +145,7 @@ void table_print(const struct rows *rows)
 
 	if (!first)
 		return;
-	columns = columns_of(first);
+	columns = columns_of(first, rows->of_one_port);
 	measure_row(columns, NULL);
 	for_each_row(rows, columns, measure_row);
 	print_row(columns, NULL);
@@ -179,5 +192,5 @@ static struct json_object *get_from_array(void *array, size_t index)
 
 struct rows rows_of_array(struct json_object *array)
 {
-	return (struct rows){ get_from_array, array };
+	return (struct rows){ get_from_array, .source = array };
 }

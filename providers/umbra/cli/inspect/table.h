@@ -3,6 +3,7 @@
 #ifndef UMBRA_CLI_INSPECT_TABLE_H
 #define UMBRA_CLI_INSPECT_TABLE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 struct json_object;
@@ -11,6 +12,7 @@ struct rows {
 	/* Returns a new reference, or NULL after the last. @index is 0, or follows the last one. */
 	struct json_object *(*get)(void *source, size_t index);
 	void *source;
+	bool of_one_port; /* so text needs no columns that tell ports apart */
 };
 
 /* They borrow @array. */

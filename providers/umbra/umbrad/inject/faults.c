@@ -584,6 +584,6 @@ bool faults_lose_packet(const struct port *port, uint32_t qpn, const union ibv_g
 	if (faults_cut(end_of(port, client), (struct fault_end){ .gid = remote->raw }))
 		return true;
 	rules = client ? fault_client(fabric, client->id)->subject_of : general_rules();
-	return fault_draw(fabric, FAULT_DROP_PACKETS, rules & way_rules(fabric, port->shm, NULL), qpn,
-			  &spec);
+	return fault_draw(fabric, FAULT_DROP_PACKETS, rules & way_rules(fabric, port->shm, NULL),
+			  qpn, &spec);
 }

@@ -158,6 +158,12 @@ void row_put_hex(struct json_object *row, const char *name, uint64_t value)
 	row_put_text(row, name, text);
 }
 
+void row_put_device(struct json_object *row, const struct device *device)
+{
+	row_put_number(row, "host", device->host->index + 1);
+	row_put_text(row, "device", device->name);
+}
+
 void row_append(struct json_object *rows, struct json_object *row)
 {
 	if (json_object_array_add(rows, row))
@@ -166,6 +172,7 @@ void row_append(struct json_object *rows, struct json_object *row)
 
 void row_finish(struct json_object *rows, struct json_object *row, struct client *client)
 {
+	row_put_device(row, client->device);
 	row_put_number(row, "pid", client_pid(client));
 	row_put_text(row, "command", client->name);
 	row_append(rows, row);

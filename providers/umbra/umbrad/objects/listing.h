@@ -51,6 +51,9 @@ void row_put_number(struct json_object *row, const char *name, uint64_t value);
 void row_put_text(struct json_object *row, const char *name, const char *value);
 void row_put_hex(struct json_object *row, const char *name, uint64_t value);
 
+/* The columns "host", which counts from 1, and "device". */
+void row_put_device(struct json_object *row, const struct device *device);
+
 /* Hands @row over to the array @rows. */
 void row_append(struct json_object *rows, struct json_object *row);
 

@@ -13,7 +13,7 @@
 
 /*
  * Needs the ports' directories. @wanted is called when a reader waits, and must bring about
- * counter_files_write() for each port. Returns a positive errno.
+ * counter_files_write() for each port of the first host. Returns a positive errno.
  */
 int counter_files_init(void (*wanted)(void));
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A port's counters. They are the sums of its QPs' counters, past and present, so the data path
- * has nothing to count for them: a request within the host is both sent and received.
+ * A port's counters. They are sums over QPs, past and present: its own, and those whose requests
+ * have reached it (shm/flow.h). So the fast path counts nothing for a port.
  */
 #ifndef UMBRA_DAEMON_PORT_COUNTERS_H
 #define UMBRA_DAEMON_PORT_COUNTERS_H

@@ -54,6 +54,7 @@ enum outcome req_retire(struct step *step, struct wire_qp *wqp)
 						     wqe->packets);
 		if (outcome)
 			return outcome;
+		flow_leave_out(wqp->qp, (struct traffic){ wqe->length, wqe->packets });
 		counters_discount(wqp->qpn, wqe->length, wqe->packets);
 		req->cursor += req->cursor == req->done;
 	}

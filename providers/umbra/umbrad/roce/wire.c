@@ -119,6 +119,7 @@ void wire_show(struct json_object *rows)
 		row_put_number(row, "mtu", mtu_bytes(sock->address.mtu));
 		for (unsigned int i = 0; i < WIRE_COUNTERS; i++)
 			row_put_number(row, names[i], sock->counters[i]);
+		row_put_device(row, sock->address.port->device);
 		row_append(rows, row);
 	}
 }

@@ -64,6 +64,7 @@ static int start(struct umbra_context *ctx)
 	ctx->client.async_inode = sys_socket_inode(ctx->dv.verbs.context.async_fd);
 	ctx->forks = umbra_forks;
 	journal_attach();
+	journal_note_device(ctx->dv.verbs.context.device->name);
 	umbra_log(UMBRA_LOG_INFO, "opened %s as client %#x", ctx->dv.verbs.context.device->name,
 		  ctx->view->id);
 	return 0;

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "runtime/journal.h"
 #include "shm/names.h"
 
 bool umbra_wq_has_requests(struct umbra_wq *wq)
@@ -135,6 +136,8 @@ static bool flush_one(struct umbra_wq *wq, struct ibv_wc *wc)
 		.qp_num = wq->qp->qpn,
 	};
 	name_peer(wq->qp, status, failure->why, why, sizeof(why));
+	if (status != IBV_WC_WR_FLUSH_ERR)
+		journal_name_port(&wq->qp->ctx->view->fabric->settings, wq->qp->shm->port);
 	umbra_explain_completion(sends ? opcode_name(entry.opcode) : "receive", &entry, wc, why);
 	return true;
 }

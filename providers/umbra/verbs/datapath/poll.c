@@ -2,6 +2,7 @@
 /* Polling: a completion entry names its queue and position, and the shadow entry has the rest. */
 
 #include "mem/offer.h"
+#include "runtime/journal.h"
 #include "verbs/datapath/flush.h"
 #include "verbs/datapath/idle.h"
 #include "verbs/datapath/verbs.h"
@@ -133,6 +134,8 @@ static __attribute__((cold, noinline)) void explain_receive(struct fabric_view *
 
 	if (qp && cqe->status)
 		memcpy(why, qp->recv_failure.why, sizeof(why));
+	if (qp && wc->status != IBV_WC_WR_FLUSH_ERR)
+		journal_name_port(&view->fabric->settings, qp->port);
 	hazard_leave(hazard);
 	umbra_explain_completion("receive", entry, wc, why);
 }
