@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
 add_subdirectory(bugs)
+add_subdirectory(failover)
 
 pkg_check_modules(EXAMPLE_RDMACM IMPORTED_TARGET GLOBAL librdmacm)
 if(EXAMPLE_RDMACM_FOUND AND TARGET frmr::mw)

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -252,6 +253,12 @@ static void choose_host(struct side *side)
 		expect_ok(setenv("UMBRA_DIR", far_dir, true));
 		side->gid.raw[15]++;
 	}
+	if (side->config.host) {
+		char number[16];
+
+		snprintf(number, sizeof(number), "%u", side->config.host);
+		expect_ok(setenv("UMBRA_HOST", number, true));
+	}
 }
 
 /* Only the first device of RoCE has an address that is known beforehand. */
@@ -261,7 +268,7 @@ static void find_address(struct side *side)
 
 	expect_ok(ibv_query_port(side->context, PORT, &port));
 	side->lid = port.lid;
-	if (side->lid || side->config.device)
+	if (side->lid || side->config.host || side->config.device)
 		expect_ok(ibv_query_gid(side->context, PORT, 0, &side->gid));
 	side->attr.ah_attr.grh.dgid = side->gid;
 	side->attr.ah_attr.dlid = side->lid;

@@ -41,7 +41,7 @@ _umbra_fault_words() {
 	if ((COMP_CWORD == 2)); then
 		echo list clear
 		sed -nE '/^Rules/,/^$/ s/^  ([a-z-]+).*/\1/p' <<<"$help"
-	elif [[ $previous == port || $previous == device ]]; then
+	elif [[ $previous =~ ^(port|device|power)$ ]]; then
 		sed -nE "s/^  $previous ([a-z]+)\|([a-z]+).*/\1 \2/p" <<<"$help"
 	elif [[ ${COMP_WORDS[2]} != list && ${COMP_WORDS[2]} != clear &&
 		$help != *"  $previous "[A-Z]* && $help != *", $previous "[A-Z]* ]]; then

@@ -33,6 +33,13 @@ static void rules_are_printed_in_one_form(void **state)
 		{ "partition 2001:0db8::1", "partition 2001:db8::1" },
 		{ "port down after 0.25ms", "port down after 250us" },
 		{ "addr-change dev lo", "addr-change dev lo" },
+		{ "port down dev umbra1 host host2", "port down host 2 dev umbra1" },
+		{ "partition host 1-2 host 3-256", "partition host 1-2 peer 3-256" },
+		{ "partition host1 host2 for 1s", "partition host 1 peer 2 for 1s" },
+		{ "partition host 7", "partition host 7" },
+		{ "power off host 3-3", "power off host 3" },
+		{ "bandwidth 12.5MB/s peer 2", "bandwidth 100Mbit peer 2" },
+		{ "bandwidth 2.5gbit", "bandwidth 2500Mbit" },
 	};
 	struct fault_spec spec;
 	struct fault_text why;
@@ -69,7 +76,17 @@ static void wrong_rules_are_explained(void **state)
 		{ "drop op RDMA_READ", "UD and UC messages, which RDMA_READ is not" },
 		{ "drop name ./a.out", "without its directory" },
 		{ "drop qp 0x1000000", "not '0x1000000'" },
-		{ "port down pid 1", "port down takes no 'pid', only: after for" },
+		{ "port down pid 1", "port down takes no 'pid', only: host dev after for" },
+		{ "port down host 0", "not '0'" },
+		{ "port down host 257", "not '257'" },
+		{ "port down host 3-2", "not '3-2'" },
+		{ "port down host 3-", "not '3-'" },
+		{ "power off dev umbra0", "power off takes no 'dev'" },
+		{ "partition host", "host needs a host's number" },
+		{ "partition host 1-3 host 3", "both sides" },
+		{ "partition host 1 host 2 host 3", "host is given twice" },
+		{ "bandwidth 100", "bandwidth needs a rate" },
+		{ "bandwidth 999bit", "not '999bit'" },
 		{ "partition ::", "partition needs a PID or an IP address" },
 		{ "partition 7 7", "two different processes" },
 		{ "partition 7 8 pid 9", "pid is given twice" },
@@ -87,13 +104,14 @@ static void wrong_rules_are_explained(void **state)
 
 static void whatever_is_accepted_is_printed_so_that_it_parses_the_same(void **state)
 {
-	static const char *const heads[] = { "fail 4",	     "delay 3ms",     "drop",
-					     "drop-packets", "fail-reg",      "partition 9",
-					     "qp-error",     "device remove", "port down",
-					     "partition ::1" };
-	static const char *const keys[] = { "pid",   "name",   "qp",   "op",	 "nth",
-					    "every", "count",  "seed", "chance", "after",
-					    "for",   "jitter", "errno" };
+	static const char *const heads[] = { "fail 4",	       "delay 3ms",	   "drop",
+					     "drop-packets",   "fail-reg",	   "partition 9",
+					     "qp-error",       "device remove",	   "port down",
+					     "partition ::1",  "partition host 2", "power off",
+					     "bandwidth 1GB/s" };
+	static const char *const keys[] = { "pid",   "name", "qp",     "op",	"nth", "every",
+					    "count", "seed", "chance", "after", "for", "jitter",
+					    "errno", "host", "dev",    "peer" };
 	static const char *const values[] = { "1",  "0x20", "12.3456%", "7.25ms",
 					      "3s", "send", "EIO",	"18446744073709551615" };
 	unsigned short seed[3] = { 1 };

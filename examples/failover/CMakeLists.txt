@@ -1,0 +1,3 @@
+# SPDX-License-Identifier: MIT
+add_executable(failover failover.c rail.c)
+target_link_libraries(failover PRIVATE PkgConfig::IBVERBS)
