@@ -10,9 +10,9 @@ target_link_libraries(cluster-addressing PRIVATE umbra-harness)
 umbra_add_script_test(cluster_addressing addressing.sh ARGS $<TARGET_FILE:cluster-addressing>)
 set_tests_properties(cluster_addressing PROPERTIES RESOURCE_LOCK xrc_domain)
 
-if(TARGET failover)
+if(TARGET PkgConfig::EXAMPLE_RDMACM)
   add_executable(cluster-faults faults.c)
-  target_link_libraries(cluster-faults PRIVATE cm-harness umbra-harness)
+  target_link_libraries(cluster-faults PRIVATE umbra-harness PkgConfig::EXAMPLE_RDMACM)
   umbra_add_script_test(cluster_faults faults.sh
     ARGS $<TARGET_FILE:cluster-faults> $<TARGET_FILE:failover>)
 endif()

@@ -371,8 +371,8 @@ static void expired(struct cm_conn *conn, enum cm_conn_state state)
 
 static bool is_cut(const struct cm_path *path, pid_t ours, pid_t theirs)
 {
-	return faults_cut((struct fault_end){ ours, .gid = path->sgid.s6_addr },
-			  (struct fault_end){ theirs, .gid = path->dgid.s6_addr });
+	return faults_cut((struct fault_end){ ours, path->sgid.s6_addr, path->sport },
+			  (struct fault_end){ theirs, path->dgid.s6_addr, path->dport });
 }
 
 const struct cm_conn_user id_conn_user = { requested, received, expired, is_cut };

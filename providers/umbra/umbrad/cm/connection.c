@@ -176,6 +176,18 @@ static void cm_conn_free(struct cm_conn *conn)
 	free(conn);
 }
 
+bool cm_conn_forget(const struct port *port, uint32_t *cursor)
+{
+	struct cm_conn key = { .id = *cursor }, *conn = RB_NFIND(id_tree, &conns, &key);
+
+	if (!conn)
+		return false;
+	*cursor = conn->id + 1;
+	if (!conn->owner && conn->path.sport == port)
+		cm_conn_free(conn);
+	return *cursor;
+}
+
 static void reject_unserved(struct cm_conn *conn)
 {
 	cm_conn_reject(conn, &(struct cm_msg){ .status = CM_REJ_INVALID_SERVICE_ID });

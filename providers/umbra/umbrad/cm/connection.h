@@ -92,6 +92,12 @@ int cm_conn_establish(struct cm_conn *conn);
 /* Tells the peer, with @reason if this rejects it. @conn frees itself. */
 void cm_conn_release(struct cm_conn *conn, uint16_t reason);
 
+/*
+ * Frees, without a word to their peers, the released and parked connections of @port. It looks at
+ * one in each call, from *@cursor on, which starts at zero. Returns false when none is left.
+ */
+bool cm_conn_forget(const struct port *port, uint32_t *cursor);
+
 /* Whether messages between process @pid and the other end of @conn are lost. */
 bool cm_conn_is_cut(const struct cm_conn *conn, pid_t pid);
 

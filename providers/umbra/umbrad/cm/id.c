@@ -109,6 +109,8 @@ static bool handle_port_event(struct port_event *event)
 	bool removal = event->type == PORT_EVENT_DEVICE_REMOVED;
 	struct cm_id *id = id_find_from(event->cursor);
 
+	if (event->type == PORT_EVENT_POWER_LOST)
+		return cm_conn_forget(event->port, &event->cursor);
 	if (!id ||
 	    (!removal && event->type != PORT_EVENT_ADDR_CHANGE && event->type != PORT_EVENT_DOWN))
 		return false;

@@ -494,28 +494,17 @@ static bool parts(const struct fault_spec *spec, struct fault_end subject, struc
 	return is_subject(spec, subject.pid, client_of_process(subject.pid));
 }
 
-static struct shm_port *port_of_end(struct shm_fabric *fabric, struct fault_end end)
-{
-	union ibv_gid gid;
-
-	if (end.port || !end.gid)
-		return end.port ? end.port->shm : NULL;
-	memcpy(gid.raw, end.gid, sizeof(gid.raw));
-	return port_with_gid(fabric, gid);
-}
-
 /* Sets @cause to the fault that has cut the way, or to NULL. */
 static bool is_cut(struct fault_end a, struct fault_end b, struct fault **cause)
 {
 	struct shm_fabric *fabric = the_fabric();
-	struct shm_port *one, *other, *dead;
+	struct shm_port *one = a.port ? a.port->shm : NULL, *other = b.port ? b.port->shm : NULL;
+	struct shm_port *dead;
 	uint64_t rules;
 
 	*cause = NULL;
 	if (!fabric->slowpath_reasons)
 		return false;
-	one = port_of_end(fabric, a);
-	other = port_of_end(fabric, b);
 	dead = way_dead_end(fabric, one, other);
 	if (dead) {
 		rules = fault_port(fabric, dead)->silenced_by;

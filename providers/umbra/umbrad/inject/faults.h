@@ -24,7 +24,7 @@ void faults_client_closed(struct client *client);
 struct fault_end {
 	pid_t pid; /* as the daemon sees it, or zero */
 	const uint8_t *gid; /* or NULL */
-	const struct port *port; /* or NULL for the one that has @gid, if any does */
+	const struct port *port; /* NULL outside the fabric */
 };
 
 /* Whether either port is cut off, for any reason, or a partition lies between the two. */
