@@ -73,7 +73,7 @@ enum umbradv_fault_type {
 	/* These two happen once, and leave nothing to remove. */
 	UMBRADV_FAULT_QP_ERROR,
 	UMBRADV_FAULT_ADDR_CHANGE,
-	UMBRADV_FAULT_POWER_OFF, /* hosts fall silent, and lose their devices and connections */
+	UMBRADV_FAULT_POWER_OFF, /* @hosts fall silent, and lose their devices and connections */
 	UMBRADV_FAULT_BANDWIDTH, /* links carry at most @rate_bps each way */
 };
 

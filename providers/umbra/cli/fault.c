@@ -164,7 +164,7 @@ const struct subcommand fault_command = {
 		"  partition host N        The same for a host; with a second host M, between them\n"
 		"  port down|up            The link goes down, or comes back\n"
 		"  device remove|add       The device is unplugged, or comes back\n"
-		"  power off|on            Hosts fall silent and lose all state, or come back\n"
+		"  power off|on host N     Hosts fall silent and lose all state, or come back\n"
 		"  qp-error                QPs go to error now\n"
 		"  addr-change             Bound ids get ADDR_CHANGE now; also dev INTERFACE\n"
 		"\n"

@@ -527,6 +527,8 @@ static bool check_place(const struct fault_spec *spec, struct fault_text *why)
 		return refuse(why, "hosts are numbered from 1 to %u", UMBRA_MAX_HOSTS);
 	if (spec->place.device[sizeof(spec->place.device) - 1])
 		return refuse(why, "the device's name is too long");
+	if (spec->type == FAULT_POWER_OFF && !hosts.first)
+		return refuse(why, "power needs a host, as in 'power off host 2'");
 	if (spec->type == FAULT_PARTITION && peers.first && hosts.first <= peers.last &&
 	    peers.first <= hosts.last)
 		return refuse(why, "a host cannot be on both sides of a partition");

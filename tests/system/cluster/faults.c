@@ -1,11 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Faults and counters between hosts. faults.sh has made three, with two devices each. */
-#include <poll.h>
 #include <rdma/rdma_cma.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "support/table.h"
@@ -145,14 +142,6 @@ static void one_device_of_one_host_is_removed(void **state)
 	expect_async_event(to_it->remote, IBV_EVENT_DEVICE_FATAL);
 	expect_open(other_rail);
 	expect_cut(to_it);
-}
-
-static uint64_t now_us(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * UINT64_C(1000000) + now.tv_nsec / 1000;
 }
 
 static void a_delay_holds_only_what_takes_its_link(void **state)

@@ -85,8 +85,8 @@ expect_match "the cause" " 1 +mlx5_0 .*RETRY_EXC_ERR.*the peer's port is down: f
 u down
 
 u up --hosts 256 --devices 8
-u fault power off >/dev/null
+u fault power off host 1-256 >/dev/null
 expect_equal "without power" 2048 "$(links removed | wc -w)"
-u fault power on
+u fault power on host 1-256
 expect_equal "with power" 2048 "$(links up | wc -w)"
 u down

@@ -82,6 +82,7 @@ static void wrong_rules_are_explained(void **state)
 		{ "port down host 3-2", "not '3-2'" },
 		{ "port down host 3-", "not '3-'" },
 		{ "power off dev umbra0", "power off takes no 'dev'" },
+		{ "power off", "power needs a host" },
 		{ "partition host", "host needs a host's number" },
 		{ "partition host 1-3 host 3", "both sides" },
 		{ "partition host 1 host 2 host 3", "host is given twice" },
@@ -104,11 +105,13 @@ static void wrong_rules_are_explained(void **state)
 
 static void whatever_is_accepted_is_printed_so_that_it_parses_the_same(void **state)
 {
-	static const char *const heads[] = { "fail 4",	       "delay 3ms",	   "drop",
-					     "drop-packets",   "fail-reg",	   "partition 9",
-					     "qp-error",       "device remove",	   "port down",
-					     "partition ::1",  "partition host 2", "power off",
-					     "bandwidth 1GB/s" };
+	static const char *const heads[] = {
+		"fail 4",	  "delay 3ms",	      "drop",
+		"drop-packets",	  "fail-reg",	      "partition 9",
+		"qp-error",	  "device remove",    "port down",
+		"partition ::1",  "partition host 2", "power off host 9",
+		"bandwidth 1GB/s"
+	};
 	static const char *const keys[] = { "pid",   "name", "qp",     "op",	"nth", "every",
 					    "count", "seed", "chance", "after", "for", "jitter",
 					    "errno", "host", "dev",    "peer" };
