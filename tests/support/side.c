@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: MIT
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "runtime/hosts.h"
 #include "support/side.h"
 
 #define MAX_SIDES 16
@@ -242,6 +244,18 @@ static uint8_t *map_buffer(struct side *side, size_t size)
 	return map_file(side->memfd, size, 0, PROT_READ | PROT_WRITE);
 }
 
+/* As `umbra run --host` would, from the first host. */
+static void enter_host(unsigned int number)
+{
+	char text[PATH_MAX];
+
+	snprintf(text, sizeof(text), "%u", number);
+	expect_ok(setenv(HOST_VARIABLE, text, true));
+	snprintf(text, sizeof(text) - HOST_ROOT_ROOM - sizeof("/sys"), "%s", getenv("UMBRA_DIR"));
+	stpcpy(host_append_root(text, number - 1), "/sys");
+	expect_ok(setenv("SYSFS_PATH", text, true));
+}
+
 static void choose_host(struct side *side)
 {
 	const char *far_dir = getenv("UMBRA_TEST_FAR_DIR");
@@ -253,12 +267,8 @@ static void choose_host(struct side *side)
 		expect_ok(setenv("UMBRA_DIR", far_dir, true));
 		side->gid.raw[15]++;
 	}
-	if (side->config.host) {
-		char number[16];
-
-		snprintf(number, sizeof(number), "%u", side->config.host);
-		expect_ok(setenv("UMBRA_HOST", number, true));
-	}
+	if (side->config.host)
+		enter_host(side->config.host);
 }
 
 /* Only the first device of RoCE has an address that is known beforehand. */

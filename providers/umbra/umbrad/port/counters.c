@@ -243,7 +243,9 @@ void counters_read(struct counter_reader *reader)
 
 int counters_init(void)
 {
-	return tally_alloc(&for_readers.tally) ? counter_files_init(serve_readers) : ENOMEM;
+	if (!tally_alloc(&for_readers.tally) || !tally_alloc(&for_agents.tally))
+		return ENOMEM;
+	return counter_files_init(serve_readers);
 }
 
 struct port_listing {
