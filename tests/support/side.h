@@ -40,7 +40,8 @@ struct side_config {
 	bool sq_sig_all;
 	bool srq; /* takes the receives; IBV_QPT_XRC_RECV implies it */
 	uint64_t send_ops; /* for ibv_wr_*() */
-	unsigned int host; /* from 1, for a peer in a fabric of several whose test opens no device */
+	unsigned int
+		host; /* from 1, for a peer in a fabric of several whose test opens no device */
 	const char *xrcd_path; /* of a file through which to share the XRC domain */
 };
 

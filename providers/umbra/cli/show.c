@@ -51,7 +51,7 @@ static int show(int argc, char **argv)
 		return cli_misuse("say what to show");
 	if (!strcmp(argv[first], "adapters")) {
 		cli_refuse_extra(argv[first + 1] ? argv[first + 2] : NULL);
-		return show_array(adapters_fetch(argv[first + 1], json), json);
+		return show_array(adapters_fetch(argv[first + 1], json), false, json);
 	}
 	cli_refuse_extra(argv[first + 1]);
 	while (table < UMBRA_TABLE_COUNT &&

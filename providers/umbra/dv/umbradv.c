@@ -11,7 +11,9 @@
 
 bool umbradv_is_supported(struct ibv_device *device)
 {
-	return !strcmp(((const struct abi_device *)device)->driver->name, ADAPTER_NAME);
+	/* One that no provider has made, such as a test's stand-in, has no driver. */
+	return device->node_type == IBV_NODE_CA &&
+	       !strcmp(((const struct abi_device *)device)->driver->name, ADAPTER_NAME);
 }
 
 /* NULL unless the provider has the member at @offset: it may be older than this library. */
