@@ -95,9 +95,9 @@ static inline bool cqe_can_hold(enum cqe_place place, uint32_t length)
 		       length - GRH_BYTES <= CQE_INLINE_MAX - sizeof(struct short_grh);
 }
 
-/* Writes out such a message. */
-static always_inline void cqe_unpack(const struct cqe *cqe, enum cqe_place place, uint32_t length,
-				     uint8_t *to)
+/* Writes out such a message. A datagram without @has_header leaves its room as it is. */
+static always_inline void cqe_unpack(const struct cqe *cqe, enum cqe_place place, bool has_header,
+				     uint32_t length, uint8_t *to)
 {
 	struct short_grh header;
 
@@ -107,7 +107,8 @@ static always_inline void cqe_unpack(const struct cqe *cqe, enum cqe_place place
 	}
 	length -= GRH_BYTES;
 	memcpy(&header, cqe->data, sizeof(header));
-	grh_restore(to, header, datagram_payload(cqe->wc_flags & IBV_WC_WITH_IMM, length));
+	if (has_header)
+		grh_restore(to, header, datagram_payload(cqe->wc_flags & IBV_WC_WITH_IMM, length));
 	copy_small(to + GRH_BYTES, cqe->data + sizeof(header), length);
 }
 

@@ -103,7 +103,7 @@ static always_inline bool deliver(struct umbra_cq *cq, const struct posted_recv 
 	if (is_inline ? !cqe_can_hold(cqe->place, cqe->byte_len) : cqe->byte_len > CQE_STAGED_MAX)
 		return false;
 	if (is_inline) {
-		cqe_unpack(cqe, cqe->place, cqe->byte_len, unpacked);
+		cqe_unpack(cqe, cqe->place, cqe->wc_flags & IBV_WC_GRH, cqe->byte_len, unpacked);
 		data = unpacked;
 	}
 	for (uint32_t len, done = scatter_start(&scatter, receive, cqe); done < cqe->byte_len;

@@ -37,17 +37,18 @@ static always_inline bool complete_send(struct umbra_cq *cq, uint32_t qpn, uint3
 /* Takes inline data to a receive's first SGE, if that has room and the memo knows its key. */
 static always_inline bool deliver_inline(struct umbra_cq *cq, const struct mkey_memo *memo,
 					 struct wqe_sge sge, const volatile struct cqe *cqe,
-					 enum cqe_place place, uint32_t length)
+					 enum cqe_place place, bool has_lids, uint32_t length)
 {
 	if (unlikely(!cqe_can_hold(place, length) || length > sge.length || !memo->direct ||
 		     mkey_memo_room(cq->ctx->view, memo, sge.lkey, sge.addr) < length))
 		return false;
-	cqe_unpack((const struct cqe *)cqe, place, length, mkey_memo_address(memo, sge.addr));
+	cqe_unpack((const struct cqe *)cqe, place, !has_lids, length,
+		   mkey_memo_address(memo, sge.addr));
 	return true;
 }
 
 static always_inline bool retire_from_rq(struct umbra_cq *cq, const volatile struct cqe *cqe,
-					 enum cqe_place place, struct ibv_wc *wc)
+					 enum cqe_place place, bool has_lids, struct ibv_wc *wc)
 {
 	struct umbra_qp *qp = find_qp(cq, wc->qp_num);
 	const struct shadow_entry *entry;
@@ -64,7 +65,7 @@ static always_inline bool retire_from_rq(struct umbra_cq *cq, const volatile str
 	wqe = wq_at(&wq->ring, pos);
 	if (place != CQE_DELIVERED &&
 	    unlikely(entry->length < wc->byte_len ||
-		     !deliver_inline(cq, &wq->memo, wqe_fetch_sge(wqe + 1), cqe, place,
+		     !deliver_inline(cq, &wq->memo, wqe_fetch_sge(wqe + 1), cqe, place, has_lids,
 				     wc->byte_len)))
 		return false;
 	wc->wr_id = entry->wr_id;
@@ -74,7 +75,7 @@ static always_inline bool retire_from_rq(struct umbra_cq *cq, const volatile str
 }
 
 static always_inline bool retire_from_srq(struct umbra_cq *cq, const volatile struct cqe *cqe,
-					  enum cqe_place place, struct ibv_wc *wc)
+					  enum cqe_place place, bool has_lids, struct ibv_wc *wc)
 {
 	struct umbra_srq *srq = umbra_cq_find_srq(cq, cqe->srq);
 	uint32_t index = cqe->pos;
@@ -83,7 +84,7 @@ static always_inline bool retire_from_srq(struct umbra_cq *cq, const volatile st
 		return false;
 	if (place != CQE_DELIVERED &&
 	    unlikely(!deliver_inline(cq, &cq->srq_memo, srq->shadow[index].first, cqe, place,
-				     wc->byte_len)))
+				     has_lids, wc->byte_len)))
 		return false;
 	wc->wr_id = umbra_srq_retire(srq, index).wr_id;
 	return true;
@@ -105,21 +106,55 @@ static always_inline void describe_recv(const volatile struct cqe *cqe, struct i
 	};
 }
 
+/* What InfiniBand adds. A connection's packets come from one LID, so its CQEs need not say which. */
+static void describe_path(struct fabric_view *view, const volatile struct cqe *cqe,
+			  struct ibv_wc *wc)
+{
+	struct shm_qp *qp = view_object(view, SHM_QP, cqe->qpn);
+
+	if (qp) {
+		wc->slid = qp->dlid;
+		wc->pkey_index = qp->pkey_index;
+	}
+	if (cqe->wc_flags & (IBV_WC_GRH | CQE_NO_GRH))
+		memcpy(&wc->slid, (const uint8_t *)cqe->data, sizeof(wc->slid));
+	wc->wc_flags &= ~CQE_NO_GRH;
+}
+
+static always_inline bool retire_plain_recv(struct umbra_cq *cq, const volatile struct cqe *cqe,
+					    enum cqe_place place, bool has_lids, struct ibv_wc *wc)
+{
+	describe_recv(cqe, wc);
+	if (unlikely(cqe->srq ? !retire_from_srq(cq, cqe, place, has_lids, wc) :
+				!retire_from_rq(cq, cqe, place, has_lids, wc)))
+		return false;
+	if (wc->byte_len <= PACE_MAX_BYTES)
+		pace_note_message(&cq->pace, &cq->reader);
+	return true;
+}
+
+static __attribute__((flatten, noinline)) bool
+complete_recv_from_lid(struct umbra_cq *cq, const volatile struct cqe *cqe, struct ibv_wc *wc)
+{
+	enum cqe_place place = cqe->place;
+
+	if (!cq->has_lids || cqe->status || place >= CQE_STAGED ||
+	    !retire_plain_recv(cq, cqe, place, true, wc))
+		return false;
+	describe_path(cq->ctx->view, cqe, wc);
+	return true;
+}
+
 /* complete_recv() for an entry that is read in place. It may decline. */
 static always_inline bool complete_plain_recv(struct umbra_cq *cq, const volatile struct cqe *cqe,
 					      struct ibv_wc *wc)
 {
 	enum cqe_place place = cqe->place;
 
+	/* One test serves both, so RoCE pays nothing for InfiniBand. */
 	if (unlikely(cqe->status | cq->has_lids || place >= CQE_STAGED))
-		return false;
-	describe_recv(cqe, wc);
-	if (unlikely(cqe->srq ? !retire_from_srq(cq, cqe, place, wc) :
-				!retire_from_rq(cq, cqe, place, wc)))
-		return false;
-	if (wc->byte_len <= PACE_MAX_BYTES)
-		pace_note_message(&cq->pace, &cq->reader);
-	return true;
+		return complete_recv_from_lid(cq, cqe, wc);
+	return retire_plain_recv(cq, cqe, place, false, wc);
 }
 
 /* With XRC the QP may be another process's. */
@@ -138,20 +173,6 @@ static __attribute__((cold, noinline)) void explain_receive(struct fabric_view *
 		journal_name_port(&view->fabric->settings, qp->port);
 	hazard_leave(hazard);
 	umbra_explain_completion("receive", entry, wc, why);
-}
-
-/* What InfiniBand adds. A connection's packets come from one LID, so its CQEs need not say which. */
-static void describe_path(struct fabric_view *view, const struct cqe *cqe, struct ibv_wc *wc)
-{
-	struct shm_qp *qp = view_object(view, SHM_QP, cqe->qpn);
-
-	if (qp) {
-		wc->slid = qp->dlid;
-		wc->pkey_index = qp->pkey_index;
-	}
-	if (cqe->wc_flags & (IBV_WC_GRH | CQE_NO_GRH))
-		memcpy(&wc->slid, cqe->data, sizeof(wc->slid));
-	wc->wc_flags &= ~CQE_NO_GRH;
 }
 
 static bool complete_recv(struct umbra_cq *cq, const struct cqe *cqe, struct ibv_wc *wc)
