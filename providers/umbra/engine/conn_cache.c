@@ -44,13 +44,13 @@ static bool has_ipv4_header(const struct cached_datagram *datagram)
 	return datagram->path.framing == FRAMING_ROCE_V2 && gid_is_ipv4(datagram->sgid);
 }
 
-void conn_cache_build_header(struct cached_datagram *datagram, uint32_t payload)
+void conn_cache_build_header(struct cached_datagram *datagram, uint32_t bytes)
 {
 	datagram_build_header(datagram->header, &datagram->path, datagram->sgid, datagram->dgid,
-			      payload);
+			      datagram_payload(false, bytes));
 	if (has_ipv4_header(datagram))
 		datagram->short_header = grh_shorten(datagram->header);
-	datagram->payload = payload;
+	datagram->bytes = bytes;
 }
 
 static void note_address(struct conn_cache *cache, struct shm_fabric *fabric,
@@ -64,7 +64,7 @@ static void note_address(struct conn_cache *cache, struct shm_fabric *fabric,
 	datagram->qkey = msg->wqe.qkey;
 	datagram->sgid = datagram_sgid(fabric, msg);
 	datagram->dgid = datagram_dgid(&msg->wqe);
-	datagram->payload = 0;
+	datagram->bytes = UINT32_MAX;
 	datagram->short_header.slid = request_slid(fabric, msg);
 	datagram->wc_flags = datagram_wc_flags(msg->framing);
 	cache->inline_max = has_ipv4_header(datagram) || msg->framing == FRAMING_IB_LOCAL ?

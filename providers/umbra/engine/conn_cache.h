@@ -30,7 +30,7 @@ struct cached_datagram {
 	uint64_t port_revision;
 	struct wqe_path path;
 	uint32_t qkey;
-	uint32_t payload; /* that the header announces */
+	uint32_t bytes; /* of immediate and data, that the header announces; or UINT32_MAX */
 	union ibv_gid sgid;
 	union ibv_gid dgid;
 	uint8_t header[GRH_BYTES];
@@ -84,8 +84,8 @@ void conn_cache_learn(struct conn_cache *cache, struct step *step, const struct 
 bool conn_cache_find_key(struct conn_cache *cache, struct fabric_view *view, enum cached_key key,
 			 struct wqe_sge sge) __attribute__((cold, noinline));
 
-/* Makes the cached header of a datagram announce @payload bytes. */
-void conn_cache_build_header(struct cached_datagram *datagram, uint32_t payload)
+/* Makes the cached header announce @bytes of immediate and data. */
+void conn_cache_build_header(struct cached_datagram *datagram, uint32_t bytes)
 	__attribute__((noinline));
 
 /* For when a memo has turned out to be stale. */

@@ -24,10 +24,10 @@ static always_inline bool gather(struct fast_wr *fast, uint8_t *to)
 static always_inline void update_header(struct fast_wr *fast)
 {
 	struct cached_datagram *datagram = &fast->cache->datagram;
-	uint32_t payload = datagram_payload(fast->opcode != IBV_WR_SEND, fast->length);
+	uint32_t bytes = fast->length + (fast->opcode == IBV_WR_SEND ? 0 : sizeof(__be32));
 
-	if (unlikely(payload != datagram->payload))
-		conn_cache_build_header(datagram, payload);
+	if (unlikely(bytes != datagram->bytes))
+		conn_cache_build_header(datagram, bytes);
 }
 
 static always_inline bool send_in_cqe(struct fast_wr *fast, const struct fast_recv *recv)

@@ -33,9 +33,14 @@ static always_inline bool is_send(uint32_t opcode)
 	return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM;
 }
 
+static always_inline bool is_xrc(const struct fast_wr *fast)
+{
+	return !fast->only_datagrams && fast->cache->type == IBV_QPT_XRC_SEND;
+}
+
 static always_inline uint32_t packets_of(const struct fast_wr *fast)
 {
-	return packets_for(fast->length, fast->cache->mtu);
+	return fast->only_datagrams ? 1 : packets_for(fast->length, fast->cache->mtu);
 }
 
 static always_inline struct wqe_sge remote_range(const struct fast_wr *fast)
@@ -137,8 +142,7 @@ static always_inline bool states_are_unchanged(const struct fast_wr *fast)
 
 	return likely(fast->qp->state == cache->state) &&
 	       likely(cache->peer->state == cache->peer_state) &&
-	       (cache->type != IBV_QPT_XRC_SEND ||
-		likely(cache->receives.shm->ident == cache->srq_ident));
+	       (!is_xrc(fast) || likely(cache->receives.shm->ident == cache->srq_ident));
 }
 
 /* Reads the responder's word, and says whether both QPs are still as they are cached. */
@@ -156,7 +160,7 @@ static always_inline bool connection_is_unchanged(struct fast_wr *fast, uint64_t
 /* On XRC each request names its own. */
 static always_inline bool has_cached_srq(const struct fast_wr *fast)
 {
-	return likely(fast->cache->type != IBV_QPT_XRC_SEND) ||
+	return likely(!is_xrc(fast)) ||
 	       likely((fast->wr ? fast->wr->qp_type.xrc.remote_srqn : fast->wqe->srqn) ==
 		      fast->cache->receives.id);
 }

@@ -19,6 +19,7 @@ struct fast_wr {
 	struct shm_qp *qp;
 	struct conn_cache *cache;
 	bool is_datagram;
+	bool only_datagrams; /* a constant of the caller's, so the compiler can leave out the rest */
 	uint32_t opcode;
 	uint32_t flags;
 	uint32_t num_sges;
@@ -62,6 +63,7 @@ static always_inline void fast_wr_load(struct fast_wr *fast, uint32_t pos)
 	uint32_t count;
 
 	fast->is_datagram = fast->cache->type == IBV_QPT_UD;
+	fast->only_datagrams = false;
 	fast->wr = NULL;
 	fast->wqe = wqe;
 	fast->opcode = fast->wqe->opcode;

@@ -58,6 +58,7 @@ static always_inline bool load(struct fast_wr *fast, struct umbra_qp *qp,
 	fast_wr_set_sges(fast, wr->sg_list, count);
 	fast->flags = wr->send_flags | qp->forced_flags;
 	fast->wr = wr;
+	fast->only_datagrams = shape == SHAPE_DATAGRAM;
 	fast->is_datagram =
 		shape == SHAPE_ANY ? qp->cache.type == IBV_QPT_UD : shape == SHAPE_DATAGRAM;
 	if (fast->flags & IBV_SEND_INLINE && unlikely(fast->length > qp->max_inline))
