@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "engine/datagram.h"
 
+#include "engine/astray.h"
 #include "engine/fault.h"
 #include "engine/subnet.h"
 
@@ -114,7 +115,7 @@ static enum outcome route(struct step *step, struct request_msg *msg, struct shm
 	case DEST_WIRE:
 		return STEP_REMOTE;
 	default:
-		return step_wait(step, STEP_NO_ANSWER, "no port has GID %s", gid_text(dgid).text);
+		return request_astray(step, msg);
 	}
 }
 

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "engine/astray.h"
 #include "engine/subnet.h"
 #include "mem/atomic.h"
 #include "shm/names.h"
@@ -190,10 +191,7 @@ static enum outcome find_target(struct responder *r)
 	store_relaxed(&step->hazard->peer_qpn, qpn);
 	r->qp = view_find(step->view, SHM_QP, qpn, &r->state);
 	if (unlikely(!r->qp))
-		return step_wait(step, STEP_NO_ANSWER,
-				 "there is no QP %#x: the number is wrong, or the peer has "
-				 "destroyed it or exited",
-				 qpn);
+		return request_astray(step, r->msg);
 	if (unlikely(!takes_requests(qp_state(r->state))))
 		return step_wait(step, STEP_NO_ANSWER, "the peer, QP %#x, is in state %s", qpn,
 				 qp_state_name(qp_state(r->state)));

@@ -21,6 +21,7 @@
 enum {
 	TO_STDERR = 1 << 0,
 	TO_JOURNAL = 1 << 1,
+	AS_HINT = 1 << 2,
 };
 
 static const char *const level_names[] = {
@@ -86,12 +87,12 @@ static size_t control_length(const unsigned char *c)
 static UMBRA_PRINTF(3, 0) void emit(unsigned int targets, const char *cause, const char *fmt,
 				    va_list args)
 {
-	static const char prefix[] = "umbra: ";
-	size_t len = sizeof(prefix) - 1;
+	const char *prefix = targets & AS_HINT ? "umbra: hint: " : "umbra: ";
+	size_t len = strlen(prefix);
 	int saved_errno = errno;
 	char line[MAX_LINE];
 
-	memcpy(line, prefix, sizeof(prefix));
+	memcpy(line, prefix, len + 1);
 	vsnprintf(line + len, sizeof(line) - len - (cause ? MAX_CAUSE : 0), fmt, args);
 	if (cause)
 		snprintf(line + strlen(line), MAX_CAUSE, " (%s)", cause);
@@ -130,6 +131,27 @@ void umbra_print(const char *fmt, ...)
 
 	va_start(args, fmt);
 	emit(TO_STDERR, NULL, fmt, args);
+	va_end(args);
+}
+
+static bool is_watched(void)
+{
+	int saved_errno = errno;
+	bool watched = !getenv("UMBRA_LOG") && isatty(STDERR_FILENO);
+
+	errno = saved_errno;
+	return watched;
+}
+
+void umbra_hint(enum umbra_hint hint, const char *fmt, ...)
+{
+	static atomic_uint made;
+	va_list args;
+
+	if (atomic_fetch_or(&made, 1u << hint) & 1u << hint || !is_watched())
+		return;
+	va_start(args, fmt);
+	emit(TO_STDERR | AS_HINT, NULL, fmt, args);
 	va_end(args);
 }
 

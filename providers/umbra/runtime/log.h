@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Messages to standard error, chosen by UMBRA_LOG. Without that variable nothing is printed. */
+/* Messages to standard error, chosen by UMBRA_LOG. Without it, only a terminal gets hints. */
 #ifndef UMBRA_RUNTIME_LOG_H
 #define UMBRA_RUNTIME_LOG_H
 
@@ -30,6 +30,21 @@ void umbra_log(enum umbra_log_level level, const char *fmt, ...) UMBRA_PRINTF(2,
 
 /* Writes such a line in any case, and not to the journal. */
 void umbra_print(const char *fmt, ...) UMBRA_PRINTF(1, 2);
+
+/* What keeps a newcomer's first program from working. */
+enum umbra_hint {
+	HINT_LID_ON_ROCE,
+	HINT_EMPTY_GID,
+	HINT_NO_WIRE,
+	HINT_LOOPBACK_GID,
+};
+
+/*
+ * Writes such a line if standard error is a terminal and UMBRA_LOG is unset, the first time that
+ * the process makes this mistake. The caller logs the failure as well, when there is one.
+ */
+void umbra_hint(enum umbra_hint hint, const char *fmt, ...) UMBRA_PRINTF(2, 3)
+	__attribute__((cold));
 
 void umbra_log_refusal(int err, const char *fmt, ...) UMBRA_PRINTF(2, 3) __attribute__((cold));
 

@@ -43,6 +43,20 @@ bool port_gids_are_aliases(struct shm_fabric *fabric, union ibv_gid a, union ibv
 	return stands_in(fabric, a, b) || stands_in(fabric, b, a);
 }
 
+uint32_t port_source_index(struct shm_fabric *fabric, struct shm_port *port, uint32_t index,
+			   union ibv_gid dgid)
+{
+	union ibv_gid sgid = port_gid(port, index);
+
+	if (index != port_first_address_index(fabric) || gid_is_ipv4(sgid) ||
+	    !stands_in(fabric, sgid, dgid))
+		return index;
+	for (uint32_t i = 0; i < UMBRA_GID_TABLE_LEN; i++)
+		if (gid_equal(port_gid(port, i), dgid))
+			return i;
+	return index;
+}
+
 /* The port whose place in the fabric would give it @gid. For any other GID, some port. */
 static struct shm_port *guess_port(struct shm_fabric *fabric, union ibv_gid gid)
 {

@@ -114,6 +114,13 @@ static inline bool port_gids_match(struct shm_fabric *fabric, union ibv_gid a, u
 	return likely(gid_equal(a, b)) || port_gids_are_aliases(fabric, a, b);
 }
 
+/*
+ * @index, unless an IPv6 address has taken it from @port's own, and @dgid is that own address. It
+ * is then the latter's new index, since a path's two GIDs must be of one IP version.
+ */
+uint32_t port_source_index(struct shm_fabric *fabric, struct shm_port *port, uint32_t index,
+			   union ibv_gid dgid);
+
 /* These two return NULL if no port of the fabric has the address. */
 struct shm_port *port_with_lid(struct shm_fabric *fabric, uint16_t lid);
 struct shm_port *port_with_gid(struct shm_fabric *fabric, union ibv_gid gid);

@@ -28,7 +28,9 @@ static const struct {
 	{ CM_EVENT_UNREACHABLE, 1, "nobody listens on that address and port" },
 	{ CM_EVENT_UNREACHABLE, 2, "the peer called rdma_reject(), destroyed its id or exited" },
 	{ CM_EVENT_UNREACHABLE, -ETIMEDOUT, "the peer did not answer in time" },
-	{ CM_EVENT_ADDR_ERROR, -EHOSTUNREACH, "the device has no way to that address" },
+	{ CM_EVENT_ADDR_ERROR, -EHOSTUNREACH,
+	  "the device has no way to that address; another machine needs `umbra run --wire ADDRESS` "
+	  "on both sides, with ADDRESS as the source" },
 };
 
 static const char *cause_of(uint32_t type, int status)
@@ -71,4 +73,7 @@ void cm_explain_event(const struct cm_reply *reply)
 	umbra_log(UMBRA_LOG_WARN, "rdma_cm id %u got %s with status %d%s: %s", event->id,
 		  failures[event->event], (int)event->status, peer,
 		  cause_of(event->event, (int)event->status));
+	if (event->event == CM_EVENT_ADDR_ERROR && (int)event->status == -EHOSTUNREACH)
+		umbra_hint(HINT_NO_WIRE, "rdma_resolve_addr%s: %s", peer,
+			   cause_of(event->event, (int)event->status));
 }

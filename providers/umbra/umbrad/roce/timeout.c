@@ -5,6 +5,7 @@
  * in flight, not while they wait for the window.
  */
 #include "engine/retry.h"
+#include "shm/reach.h"
 #include "umbrad/inject/faults.h"
 #include "umbrad/roce/req.h"
 #include "umbrad/roce/segment.h"
@@ -15,17 +16,19 @@
 
 void req_explain_silence(struct step *step, const struct wire_qp *wqp)
 {
+	struct shm_fabric *fabric = step->view->fabric;
 	struct gid_text ours = gid_address_text(wqp->route.sgid);
 	struct gid_text theirs = gid_address_text(wqp->route.dgid);
 	const struct wire_socket *sock = wqp->sock;
 	int err = sock && gid_equal(sock->refused_gid, wqp->route.dgid) ? sock->refused_err : 0;
 	uint32_t fault = faults_blame(wqp->qpn, &wqp->route.dgid);
+	struct reach_text why;
 
 	if (fault)
 		step_say(step, "%s is cut off: fault %u was injected", theirs.text, fault);
-	else if (!wire_address_of(wqp->route.sgid))
-		step_say(step, "%s is not on this host, and our GID, %s, was not given to --wire",
-			 theirs.text, ours.text);
+	else if (reach_lacks_wire(fabric, port_at(fabric, wqp->qp->port), wqp->route.sgid,
+				  wqp->route.dgid, &why))
+		step_say(step, "%s", why.text);
 	else if (!sock)
 		step_say(step, "%s cannot be reached from our GID, %s", theirs.text, ours.text);
 	else if (err && wqp->mtu > mtu_bytes(sock->address.mtu))

@@ -4,6 +4,7 @@
 
 #include "shm/ip.h"
 #include "shm/port.h"
+#include "verbs/objects/hint.h"
 #include "verbs/objects/objects.h"
 
 /* As long as Linux waits for a neighbour. */
@@ -41,10 +42,14 @@ static int resolve_remote(struct umbra_context *ctx, const char *verb, union ibv
 int umbra_resolve_address(struct umbra_context *ctx, const char *verb, struct ibv_ah_attr *attr)
 {
 	struct shm_port *port = umbra_port(ctx, attr->port_num);
-	union ibv_gid sgid = port_gid(port, attr->grh.sgid_index), dgid = attr->grh.dgid;
+	union ibv_gid sgid, dgid = attr->grh.dgid;
 
 	if (port_lid(ctx->view->fabric, port) || gid_is_multicast(dgid))
 		return 0;
+	attr->grh.sgid_index =
+		port_source_index(ctx->view->fabric, port, attr->grh.sgid_index, dgid);
+	sgid = port_gid(port, attr->grh.sgid_index);
+	umbra_hint_wire(ctx, verb, attr);
 	if (gid_is_ipv4(sgid) != gid_is_ipv4(dgid))
 		return umbra_refuse(EINVAL,
 				    "%s: our GID, %s (ah_attr.grh.sgid_index %u), and the peer's, "

@@ -6,6 +6,7 @@
 
 #include "shm/gid.h"
 #include "verbs/context/adapter.h"
+#include "verbs/objects/hint.h"
 #include "verbs/objects/objects.h"
 #include "verbs/objects/verbs.h"
 
@@ -13,7 +14,6 @@ int umbra_check_address(struct umbra_context *ctx, const char *verb, const struc
 {
 	struct shm_port *port = umbra_port(ctx, attr->port_num);
 	bool is_infiniband = adapter_is_infiniband(&ctx->view->fabric->settings.adapter);
-	uint32_t index = attr->grh.sgid_index;
 
 	if (!port)
 		return umbra_refuse(EINVAL, "%s: ah_attr.port_num is %u, and the only port is %u",
@@ -21,17 +21,11 @@ int umbra_check_address(struct umbra_context *ctx, const char *verb, const struc
 	if (!attr->is_global && is_infiniband)
 		return 0;
 	if (!attr->is_global)
-		return umbra_refuse(EINVAL,
-				    "%s: ah_attr.is_global is 0, but RoCE needs a GID: set it and "
-				    "ah_attr.grh (often the option -g 0 or -x 0)",
-				    verb);
-	if (gid_is_zero(port_gid(port, index)))
-		return umbra_refuse(
-			index >= ctx->view->fabric->settings.adapter.gid_tbl_len ? EINVAL : ENODATA,
-			"%s: ah_attr.grh.sgid_index is %u, and the port has no such GID", verb,
-			index);
+		return umbra_refuse_lid(ctx, verb, attr);
+	if (gid_is_zero(port_gid(port, attr->grh.sgid_index)))
+		return umbra_refuse_sgid(ctx, verb, attr);
 	if (gid_is_zero(attr->grh.dgid) && !is_infiniband)
-		return umbra_refuse(EINVAL, "%s: ah_attr.grh.dgid is zero", verb);
+		return umbra_refuse_zero_dgid(verb);
 	return 0;
 }
 

@@ -6,6 +6,7 @@
 #include "shm/names.h"
 #include "verbs/context/adapter.h"
 #include "verbs/context/mkeys.h"
+#include "verbs/objects/hint.h"
 #include "verbs/objects/objects.h"
 
 #define PATH_OPTIONS (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE)
@@ -153,6 +154,8 @@ static int check_paths(struct umbra_qp *qp, struct ibv_qp_attr *attr, int mask)
 				 (to_ibv_qp(qp)->qp_type != IBV_QPT_UD &&
 				  umbra_resolve_address(qp->ctx, "ibv_modify_qp", &attr->ah_attr))))
 		return errno;
+	if (mask & IBV_QP_AV && mask & IBV_QP_DEST_QPN && attr->ah_attr.is_global)
+		umbra_hint_peer(qp->ctx, attr);
 	if (!(mask & IBV_QP_ALT_PATH))
 		return 0;
 	if (umbra_check_address(qp->ctx, "ibv_modify_qp, in the alternate path",
