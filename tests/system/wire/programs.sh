@@ -12,13 +12,13 @@ address_of() {
 	if [[ ${family-} == ipv6 ]]; then echo "fd00::$1"; else echo "10.0.0.$1"; fi
 }
 
-# find_gid HOST: sets $gid to the index of its address.
+# find_gid HOST: sets $gid to the index of its address: the last, as index 0 can have it too.
 find_gid() {
 	local address
 
 	address=$(address_of "$1")
 	: "${gid_indices[$address]:=$("$tmp/on-$1" ibv_devinfo -v |
-		grep -Po "GID\[ *\K[0-9]+(?=\]:\s+(::ffff:)?$address, RoCE v2)")}"
+		grep -Po "GID\[ *\K[0-9]+(?=\]:\s+(::ffff:)?$address, RoCE v2)" | tail -n 1)}"
 	gid=${gid_indices[$address]}
 	[[ $gid ]] || fail "host $1 has no GID for $address"
 }
@@ -106,12 +106,24 @@ run_perftest() {
 	if [[ " $* " == *" -R "* ]]; then
 		serve cm "${command[@]}"
 		call "$result" "${command[@]}" "$at"
+	elif [[ ${family-} != ipv6 ]] && has_umbra "$server_host" && has_umbra "$client_host"; then
+		serve tcp "${command[@]}"
+		call "$result" "${command[@]}" "$at"
 	else
 		find_gid "$server_host"
 		serve tcp "${command[@]}" -x "$gid"
 		find_gid "$client_host"
 		call "$result" "${command[@]}" -x "$gid" "10.0.0.$server_host"
 	fi
+	expect_server_ends
+}
+
+# UCX finds the wire by itself, without the variable that --wire sets for it.
+run_ucx() {
+	local command=(env -u UCX_IB_GID_INDEX UCX_TLS=rc_v "$@" -p 18515 -t tag_bw -w 2 -n "$iterations")
+
+	serve tcp "${command[@]}"
+	call "^Final: +$iterations " "${command[@]}" "$at"
 	expect_server_ends
 }
 
@@ -143,6 +155,7 @@ run_program() {
 	ucmatose | udaddy) run_example "$@" ;;
 	ibv_*_pingpong) run_pingpong "$@" ;;
 	ib_*) run_perftest "$@" ;;
+	ucx_perftest) run_ucx "$@" ;;
 	*) fail "there is no program $1" ;;
 	esac
 }
