@@ -58,6 +58,7 @@ foreach(transport rc_v ud_v)
   add_case(full ucx_${transport}_atomics ucx_perftest ucx ${transport}
     ucp_add,ucp_fadd,ucp_swap,ucp_cswap 8)
 endforeach()
+add_case(full ucx_wire ucx_perftest ../wire/programs ipv4 ucx_perftest)
 add_case(full ucx_rdmacm io_demo ucx-rdmacm)
 
 add_case(quick libfabric fi_pingpong libfabric rdm 65536)
