@@ -57,7 +57,7 @@ static size_t accounts_of(struct tracked *tracked, struct account accounts[2])
 		accounts[0].acked = &cq->async_events_completed;
 		accounts[0].mutex = &cq->mutex;
 		accounts[1] = (struct account){ "completion", "ibv_ack_cq_events",
-						to_umbra_cq(cq)->comp_events.reported,
+						to_umbra_cq(cq)->comp.events.reported,
 						&cq->comp_events_completed, &cq->mutex };
 		return 2;
 	default:

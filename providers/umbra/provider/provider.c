@@ -8,7 +8,7 @@
 static void umbra_cq_event(struct ibv_cq *cq)
 {
 	(void)load_acquire(&umbra_event_sources);
-	to_umbra_cq(cq)->comp_events.reported++;
+	to_umbra_cq(cq)->comp.events.reported++;
 }
 
 /* An event is counted first: from then on, destroying its object waits for it. */

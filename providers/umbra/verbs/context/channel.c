@@ -27,7 +27,7 @@ struct umbra_channels {
 	struct fabric_view *view; /* NULL once it is closed */
 	struct shm_fabric *fabric;
 	unsigned int refs;
-	RB_HEAD(source_tree, umbra_events) cqs;
+	RB_HEAD(source_tree, umbra_comp_events) cqs;
 };
 
 struct channel {
@@ -41,12 +41,12 @@ static struct channel by_fd[MAX_FDS];
 static atomic_bool cannot_wait;
 static pthread_key_t wait_key; /* set while the thread waits */
 
-static int compare_sources(const struct umbra_events *a, const struct umbra_events *b)
+static int compare_sources(const struct umbra_comp_events *a, const struct umbra_comp_events *b)
 {
 	return umbra_compare(a->cq_id, b->cq_id);
 }
 
-RB_GENERATE_INTERNAL(source_tree, umbra_events, tree_link, compare_sources,
+RB_GENERATE_INTERNAL(source_tree, umbra_comp_events, tree_link, compare_sources,
 		     __attribute__((unused)) static)
 
 static struct umbra_channels *channels_of(struct umbra_context *ctx)
@@ -58,45 +58,46 @@ static struct umbra_channels *channels_of(struct umbra_context *ctx)
 	return ctx->client.channels = channels;
 }
 
-void umbra_channel_add_cq(struct umbra_context *ctx, struct umbra_events *events, uint32_t id,
+void umbra_channel_add_cq(struct umbra_context *ctx, struct umbra_comp_events *comp, uint32_t id,
 			  struct shm_cq *shm)
 {
 	struct channel *channel;
 
-	if (!events->fd || !shm->mailbox)
+	if (!comp->events.fd || !shm->mailbox)
 		return;
 	pthread_mutex_lock(&lock);
 	/* valgrind 3.19 warns of the call. */
-	if ((unsigned int)*events->fd >= MAX_FDS || umbra_under_valgrind || !channels_of(ctx)) {
+	if ((unsigned int)*comp->events.fd >= MAX_FDS || umbra_under_valgrind ||
+	    !channels_of(ctx)) {
 		shm->mailbox = 0;
 	} else {
-		channel = &by_fd[*events->fd];
-		events->cq_id = id;
-		events->cq = shm;
-		RB_INSERT(source_tree, &ctx->client.channels->cqs, events);
+		channel = &by_fd[*comp->events.fd];
+		comp->cq_id = id;
+		comp->cq = shm;
+		RB_INSERT(source_tree, &ctx->client.channels->cqs, comp);
 		channel->owner = ctx->client.channels;
 		channel->mailbox = mailbox_at(ctx->view->fabric, shm->mailbox);
-		channel->inode = events->inode;
+		channel->inode = comp->events.inode;
 	}
 	pthread_mutex_unlock(&lock);
 }
 
-void umbra_channel_remove_cq(struct umbra_context *ctx, struct umbra_events *events)
+void umbra_channel_remove_cq(struct umbra_context *ctx, struct umbra_comp_events *comp)
 {
-	if (!events->cq)
+	if (!comp->cq)
 		return;
 	pthread_mutex_lock(&lock);
-	RB_REMOVE(source_tree, &ctx->client.channels->cqs, events);
-	events->cq = NULL;
+	RB_REMOVE(source_tree, &ctx->client.channels->cqs, comp);
+	comp->cq = NULL;
 	pthread_mutex_unlock(&lock);
 }
 
-void umbra_channel_bypass_mailbox(const struct umbra_events *events)
+void umbra_channel_bypass_mailbox(const struct umbra_comp_events *comp)
 {
-	uint64_t inode = events->inode;
+	uint64_t inode = comp->events.inode;
 
-	if (events->cq && (unsigned int)*events->fd < MAX_FDS)
-		atomic_compare_exchange_strong(&by_fd[*events->fd].inode, &inode, 0);
+	if (comp->cq && (unsigned int)*comp->events.fd < MAX_FDS)
+		atomic_compare_exchange_strong(&by_fd[*comp->events.fd].inode, &inode, 0);
 }
 
 static void put_channels(struct umbra_channels *channels)
@@ -166,21 +167,21 @@ static uint64_t open_letter(const struct channel *channel)
 {
 	uint32_t id = atomic_exchange(&channel->mailbox->letter, MAILBOX_EMPTY);
 	struct umbra_channels *owner = channel->owner;
-	struct umbra_events *events;
+	struct umbra_comp_events *comp;
 	uint64_t cookie = 0;
 
 	if (id == MAILBOX_EMPTY || id == MAILBOX_AWAITED)
 		return 0;
 	named_point(letter_opened);
 	pthread_mutex_lock(&lock);
-	events = owner->view ?
-			 RB_FIND(source_tree, &owner->cqs, &(struct umbra_events){ .cq_id = id }) :
-			 NULL;
-	if (events && events->inode == channel->inode && cq_take_events(events->cq, 1)) {
-		events->taken++;
-		cookie = (uintptr_t)events->object;
+	comp = owner->view ? RB_FIND(source_tree, &owner->cqs,
+				     &(struct umbra_comp_events){ .cq_id = id }) :
+			     NULL;
+	if (comp && comp->events.inode == channel->inode && cq_take_events(comp->cq, 1)) {
+		comp->taken++;
+		cookie = (uintptr_t)comp->events.object;
 	}
-	if (events && cq_has_events(events->cq))
+	if (comp && cq_has_events(comp->cq))
 		owner->view->ops->notify(owner->view, NOTICE_CQ_FIRED, id, 0);
 	pthread_mutex_unlock(&lock);
 	return cookie;

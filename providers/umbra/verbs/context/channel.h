@@ -8,14 +8,14 @@
 #include "verbs/context/context.h"
 
 /* Lets readers of its channel take the events of the CQ at @shm themselves, if that is possible. */
-void umbra_channel_add_cq(struct umbra_context *ctx, struct umbra_events *events, uint32_t id,
+void umbra_channel_add_cq(struct umbra_context *ctx, struct umbra_comp_events *comp, uint32_t id,
 			  struct shm_cq *shm);
 
-/* Undoes that. Afterwards events->taken does not change. */
-void umbra_channel_remove_cq(struct umbra_context *ctx, struct umbra_events *events);
+/* Undoes that. Afterwards comp->taken does not change. */
+void umbra_channel_remove_cq(struct umbra_context *ctx, struct umbra_comp_events *comp);
 
 /* For a CQ whose entries the daemon writes: its channel's socket is then the shorter way. */
-void umbra_channel_bypass_mailbox(const struct umbra_events *events);
+void umbra_channel_bypass_mailbox(const struct umbra_comp_events *comp);
 
 /*
  * The wait of a read() on any descriptor. Returns the length of an event that it has taken, 0 if the

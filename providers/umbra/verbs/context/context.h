@@ -177,7 +177,7 @@ int umbra_import_object(struct umbra_context *ctx, const char *verb, enum shm_ta
  * without events, and @comp for all but a CQ.
  */
 int umbra_destroy_object(struct umbra_context *ctx, const char *verb, enum shm_table table,
-			 uint32_t id, struct umbra_events *async, struct umbra_events *comp);
+			 uint32_t id, struct umbra_events *async, struct umbra_comp_events *comp);
 
 /* After that: waits until *@acked, which @mutex guards, covers all that the program has read. */
 void umbra_await_acks(pthread_mutex_t *mutex, pthread_cond_t *cond, const uint32_t *acked,

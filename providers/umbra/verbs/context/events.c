@@ -172,7 +172,6 @@ static void purge(struct umbra_context *ctx, struct umbra_events *events,
 	struct event_socket channel = { ctx, events->inode, .doomed = (uintptr_t)events->object };
 	struct stash *stash;
 
-	sent.count += events->taken;
 	if (!events->fd || (sent.known && sent.count == events->reported))
 		return;
 	stash = find_stash(channel.inode);
@@ -195,7 +194,7 @@ static void purge(struct umbra_context *ctx, struct umbra_events *events,
 }
 
 int umbra_destroy_object(struct umbra_context *ctx, const char *verb, enum shm_table table,
-			 uint32_t id, struct umbra_events *async, struct umbra_events *comp)
+			 uint32_t id, struct umbra_events *async, struct umbra_comp_events *comp)
 {
 	struct cmd_object cmd = { .table = table, .id = id };
 	struct cmd_destroyed reply = { 0 };
@@ -210,8 +209,10 @@ int umbra_destroy_object(struct umbra_context *ctx, const char *verb, enum shm_t
 		err = 0;
 	if (!err && async)
 		purge(ctx, async, reply.async);
-	if (!err && comp)
-		purge(ctx, comp, reply.comp);
+	if (!err && comp) {
+		reply.comp.count += comp->taken;
+		purge(ctx, &comp->events, reply.comp);
+	}
 	if (async)
 		pthread_mutex_unlock(&lock);
 	return err ? umbra_refuse(err, "%s: %s", verb, call.why) : 0;

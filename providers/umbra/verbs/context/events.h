@@ -17,9 +17,12 @@ struct umbra_events {
 	uint64_t inode; /* of that socket: the program may close it, and reuse the number */
 	_Atomic uint32_t reported; /* to the program, which must acknowledge them */
 	uint32_t expected; /* after a purge: what that count comes to, if it is behind; or zero */
+};
 
-	/* For completion events that readers take themselves: see channel.h. */
-	RB_ENTRY(umbra_events) tree_link;
+/* A CQ's completion events, which readers can take themselves: see channel.h. */
+struct umbra_comp_events {
+	struct umbra_events events;
+	RB_ENTRY(umbra_comp_events) tree_link;
 	struct shm_cq *cq; /* NULL while they cannot */
 	uint32_t cq_id;
 	uint32_t taken;

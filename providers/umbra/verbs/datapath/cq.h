@@ -47,7 +47,7 @@ struct umbra_cq {
 	struct cq_target target;
 	LIST_ENTRY(umbra_cq) link;
 	struct umbra_events async_events;
-	struct umbra_events comp_events;
+	struct umbra_comp_events comp;
 	_Atomic uint32_t empty_polls;
 	_Atomic uint32_t seen_wake_seq;
 	_Atomic uint64_t met_poller_at; /* on its processor: see idle.h */

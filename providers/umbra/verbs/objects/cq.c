@@ -65,7 +65,7 @@ static struct umbra_cq *create_cq(struct ibv_context *context, int cqe,
 	cq->ctx = ctx;
 	cq->forks = umbra_forks;
 	cq->async_events = umbra_async_events(ctx, &cq->ibv);
-	cq->comp_events = (struct umbra_events){ &cq->ibv, channel ? &channel->fd : NULL,
+	cq->comp.events = (struct umbra_events){ &cq->ibv, channel ? &channel->fd : NULL,
 						 .inode = cmd.channel_inode };
 	cq->target.shm->delivers_late = ctx->view->delivers_late;
 	cq->ibv.handle = id;
@@ -78,7 +78,7 @@ static struct umbra_cq *create_cq(struct ibv_context *context, int cqe,
 	*place = cq;
 	umbra_event_sources++;
 	pthread_mutex_unlock(&ctx->client.lock);
-	umbra_channel_add_cq(ctx, &cq->comp_events, id, cq->target.shm);
+	umbra_channel_add_cq(ctx, &cq->comp, id, cq->target.shm);
 	umbra_log(UMBRA_LOG_INFO, "created CQ %#x with %d entries", id, cq->ibv.cqe);
 	return cq;
 
@@ -177,12 +177,12 @@ static int destroy_unused(struct umbra_cq *cq)
 	struct fabric_view *view = cq->ctx->view;
 	int err;
 
-	umbra_channel_remove_cq(cq->ctx, &cq->comp_events);
+	umbra_channel_remove_cq(cq->ctx, &cq->comp);
 	err = umbra_destroy_object(cq->ctx, "ibv_destroy_cq", SHM_CQ, cq->target.id,
-				   &cq->async_events, &cq->comp_events);
+				   &cq->async_events, &cq->comp);
 	if (!err)
 		return 0;
-	umbra_channel_add_cq(cq->ctx, &cq->comp_events, cq->target.id, cq->target.shm);
+	umbra_channel_add_cq(cq->ctx, &cq->comp, cq->target.id, cq->target.shm);
 	/* A reader may have been woken for it meanwhile. */
 	view->ops->notify(view, NOTICE_CQ_FIRED, cq->target.id, 0);
 	return errno = err;
@@ -210,7 +210,7 @@ static int destroy_shared(struct umbra_cq *cq)
 
 	if (cq->parent)
 		umbra_pd_put(cq->parent);
-	umbra_await_acks(&ibcq->mutex, &ibcq->cond, &ibcq->comp_events_completed, &cq->comp_events);
+	umbra_await_acks(&ibcq->mutex, &ibcq->cond, &ibcq->comp_events_completed, &cq->comp.events);
 	umbra_await_acks(&ibcq->mutex, &ibcq->cond, &ibcq->async_events_completed,
 			 &cq->async_events);
 	return 0;

@@ -105,7 +105,7 @@ static void share_address(struct umbra_qp *qp, const struct ibv_ah_attr *attr)
 	shm->remote = !framing_has_lids(path.framing) &&
 		      port_resolve(qp->ctx->view->fabric, port_of(qp), dgid, NULL) != DEST_LOCAL;
 	if (shm->remote && qp->rq.cq)
-		umbra_channel_bypass_mailbox(&qp->rq.cq->comp_events);
+		umbra_channel_bypass_mailbox(&qp->rq.cq->comp);
 }
 
 /* The alternate path takes the place of the primary one. */
