@@ -170,18 +170,21 @@ bool conn_cache_find_key(struct conn_cache *cache, struct fabric_view *view, enu
 			 struct wqe_sge sge)
 {
 	struct mkey_memo *memo = &cache->keys[key];
+	struct lone_memo found;
 	struct mkey_use use;
 
 	if (!mkey_memo_covers(memo, sge) || !mkey_memo_is_valid(memo)) {
 		use = use_of(cache, key, sge);
-		if (!mkey_memorize(view, memo, &use,
+		if (!mkey_memorize(view, &found, &use,
 				   key < KEY_STAGING ? view->id : cache->peer_client,
 				   key == KEY_STAGING ? MEMO_STAGING : MEMO_ACCESS))
 			return false;
+		*memo = found.key;
+		cache->is_direct[key] = found.direct;
 		if (key == KEY_STAGING)
 			mkey_note_cq(memo->entry, cache->peer_cq.id);
 	}
-	return mkey_memo_covers(memo, sge) && (memo->direct || key == KEY_STAGING);
+	return mkey_memo_covers(memo, sge) && (cache->is_direct[key] || key == KEY_STAGING);
 }
 
 void conn_cache_forget_keys(struct conn_cache *cache, struct fabric_view *view)

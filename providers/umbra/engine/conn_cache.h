@@ -65,6 +65,7 @@ struct conn_cache {
 	uint32_t receive_pd;
 	struct cq_target peer_cq;
 	struct cq_target cq;
+	bool is_direct[CACHED_KEYS];
 	struct mkey_memo keys[CACHED_KEYS];
 	struct cached_datagram datagram;
 	struct wq_map sq;

@@ -62,7 +62,8 @@ static always_inline bool find_key(struct fast_wr *fast, enum cached_key key, st
 {
 	const struct mkey_memo *memo = &fast->cache->keys[key];
 
-	if (likely(mkey_memo_covers(memo, sge) && (key == KEY_STAGING || memo->direct)))
+	if (likely(mkey_memo_covers(memo, sge) &&
+		   (key == KEY_STAGING || fast->cache->is_direct[key])))
 		return true;
 	hazard_fence(fast->hazard); /* the step may have had no fence yet */
 	return conn_cache_find_key(fast->cache, fast->view, key, sge);

@@ -61,8 +61,8 @@ static bool add(struct fast_list *list, struct fast_wr *fast)
 	if (list->key == KEY_RECEIVE &&
 	    !find_receive(fast, &recv, responder_next(list->responder) + list->count, fast->length))
 		return false;
-	if (!mkey_memo_covers(memo, recv.sge) || memo->direct || !find_buffers(fast, local) ||
-	    !keys_are_valid(fast, local, list->key))
+	if (!mkey_memo_covers(memo, recv.sge) || fast->cache->is_direct[list->key] ||
+	    !find_buffers(fast, local) || !keys_are_valid(fast, local, list->key))
 		return false;
 
 	copy_vector_add(list->step, &list->vector, first_buffer(fast, local),

@@ -23,7 +23,7 @@ static uint64_t find_run(struct mkey_memo *memo, const struct mkey_desc *desc, u
 	return in_file && memo->length <= FILE_MAX_BYTES ? desc->file + start : 0;
 }
 
-bool mkey_memorize(struct fabric_view *view, struct mkey_memo *memo, const struct mkey_use *use,
+bool mkey_memorize(struct fabric_view *view, struct lone_memo *memo, const struct mkey_use *use,
 		   uint32_t client, enum memo_purpose purpose)
 {
 	static const uint32_t flags[] = {
@@ -31,7 +31,8 @@ bool mkey_memorize(struct fabric_view *view, struct mkey_memo *memo, const struc
 		[MEMO_STAGING] = MKEY_USED | MKEY_STAGED,
 		[MEMO_DELIVERY] = 0,
 	};
-	struct mkey_memo fresh = { .retirements = view->retirements, .key = use->key };
+	uint64_t retirements = view->retirements;
+	struct mkey_memo fresh = { .key = use->key };
 	struct mkey_desc desc;
 	uint64_t place, state;
 	char *bytes = NULL;
@@ -54,7 +55,6 @@ bool mkey_memorize(struct fabric_view *view, struct mkey_memo *memo, const struc
 		bytes = file_at(view, place, fresh.length, use->access & ACCESS_WRITING);
 	if (bytes)
 		fresh.addr = (uintptr_t)bytes;
-	fresh.direct = bytes || local;
-	*memo = fresh;
+	*memo = (struct lone_memo){ fresh, retirements, .direct = bytes || local };
 	return true;
 }

@@ -14,11 +14,16 @@ struct mkey_memo {
 	struct shm_mkey *entry;
 	uint64_t state;
 	uint64_t revision;
-	uint64_t retirements; /* the view's, while the mapping of a file holds */
 	uint64_t iova;
 	uint64_t length;
-	uint64_t addr; /* a pointer in this process if direct, else an address in the owner */
+	uint64_t addr; /* a pointer in this process if it is direct, else an address in the owner */
 	uint32_t key; /* as it was used, which for an rkey may not be that in state */
+};
+
+/* A memo with what its holder must know besides. The fast path notes these for all of its keys. */
+struct lone_memo {
+	struct mkey_memo key;
+	uint64_t retirements; /* the view's, while the mapping of a file holds */
 	bool direct;
 };
 
@@ -45,13 +50,14 @@ static always_inline bool mkey_memo_covers(const struct mkey_memo *memo, struct 
 }
 
 /* How many bytes of @key from @iova on the memo is good for. */
-static inline uint64_t mkey_memo_room(struct fabric_view *view, const struct mkey_memo *memo,
+static inline uint64_t lone_memo_room(struct fabric_view *view, const struct lone_memo *lone,
 				      uint32_t key, uint64_t iova)
 {
+	const struct mkey_memo *memo = &lone->key;
 	uint64_t offset = iova - memo->iova;
 
 	return memo->key == key && offset < memo->length && mkey_memo_is_valid(memo) &&
-			       memo->retirements == view->retirements ?
+			       lone->retirements == view->retirements ?
 		       memo->length - offset :
 		       0;
 }
@@ -65,7 +71,7 @@ static inline void *mkey_memo_address(const struct mkey_memo *memo, uint64_t iov
  * Fills @memo with the run in which @use begins. Fails unless the key permits @use, and is of a
  * plain range of @client's.
  */
-bool mkey_memorize(struct fabric_view *view, struct mkey_memo *memo, const struct mkey_use *use,
+bool mkey_memorize(struct fabric_view *view, struct lone_memo *memo, const struct mkey_use *use,
 		   uint32_t client, enum memo_purpose purpose);
 
 #endif

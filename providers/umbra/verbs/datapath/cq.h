@@ -61,7 +61,7 @@ struct umbra_cq {
 	struct pace pace;
 	struct umbra_qp *recent; /* had the last completion, and has not been purged since */
 	void *_Atomic *recent_srq; /* the place in the context's table that had the last SRQ */
-	struct mkey_memo srq_memo; /* for delivering to the SRQs of one PD */
+	struct lone_memo srq_memo; /* for delivering to the SRQs of one PD */
 	uint32_t srq_memo_pd;
 	LIST_HEAD(, umbra_wq) queues; /* that complete here */
 	TAILQ_HEAD(, umbra_wq) flushing; /* in error, with requests left to report */
@@ -119,7 +119,7 @@ struct posted_recv {
 	struct recv_wqe *wqe;
 	uint32_t max_sge;
 	uint32_t pd;
-	struct mkey_memo *memo;
+	struct lone_memo *memo;
 	struct umbra_wq *wq; /* it is in one of these two */
 	struct umbra_srq *srq;
 };

@@ -23,7 +23,7 @@ bool umbra_cq_find_receive(struct umbra_cq *cq, const struct cqe *cqe, struct po
 	if (unlikely(!qp || qp->rq.cq != cq || !shadow_contains(&qp->rq.shadow, cqe->pos)))
 		return false;
 	*receive = (struct posted_recv){ wq_at(&qp->rq.ring, cqe->pos), qp->rq.max_sge, qp->pd->id,
-					 &qp->rq.memo, .wq = &qp->rq };
+					 &qp->rq_memo, .wq = &qp->rq };
 	return true;
 }
 
@@ -32,7 +32,7 @@ struct scatter {
 	const struct wqe_sge *sges;
 	uint32_t num_sges;
 	struct mkey_use use; /* what is left of the current SGE */
-	struct mkey_memo *memo;
+	struct lone_memo *memo;
 };
 
 static void scatter_skip(struct scatter *scatter, uint32_t length)
@@ -71,6 +71,7 @@ static always_inline uint32_t scatter_start(struct scatter *scatter,
 static always_inline uint32_t scatter_next(struct scatter *scatter, struct fabric_view *view,
 					   uint32_t limit, enum memo_purpose purpose, char **to)
 {
+	const struct mkey_memo *run = &scatter->memo->key;
 	struct mkey_use *use = &scatter->use;
 	uint32_t len;
 
@@ -80,11 +81,11 @@ static always_inline uint32_t scatter_next(struct scatter *scatter, struct fabri
 		use->iova = scatter->sges->addr;
 	}
 	use->length = min_u64(use->length, limit);
-	if (unlikely(!mkey_memo_room(view, scatter->memo, use->key, use->iova)) &&
+	if (unlikely(!lone_memo_room(view, scatter->memo, use->key, use->iova)) &&
 	    !mkey_memorize(view, scatter->memo, use, view->id, purpose))
 		return 0;
-	len = min_u64(use->length, scatter->memo->length - (use->iova - scatter->memo->iova));
-	*to = mkey_memo_address(scatter->memo, use->iova);
+	len = min_u64(use->length, run->length - (use->iova - run->iova));
+	*to = mkey_memo_address(run, use->iova);
 	use->iova += len;
 	use->length -= len;
 	return len;

@@ -35,15 +35,15 @@ static always_inline bool complete_send(struct umbra_cq *cq, uint32_t qpn, uint3
 }
 
 /* Takes inline data to a receive's first SGE, if that has room and the memo knows its key. */
-static always_inline bool deliver_inline(struct umbra_cq *cq, const struct mkey_memo *memo,
+static always_inline bool deliver_inline(struct umbra_cq *cq, const struct lone_memo *memo,
 					 struct wqe_sge sge, const volatile struct cqe *cqe,
 					 enum cqe_place place, bool has_lids, uint32_t length)
 {
 	if (unlikely(!cqe_can_hold(place, length) || length > sge.length || !memo->direct ||
-		     mkey_memo_room(cq->ctx->view, memo, sge.lkey, sge.addr) < length))
+		     lone_memo_room(cq->ctx->view, memo, sge.lkey, sge.addr) < length))
 		return false;
 	cqe_unpack((const struct cqe *)cqe, place, !has_lids, length,
-		   mkey_memo_address(memo, sge.addr));
+		   mkey_memo_address(&memo->key, sge.addr));
 	return true;
 }
 
@@ -65,7 +65,7 @@ static always_inline bool retire_from_rq(struct umbra_cq *cq, const volatile str
 	wqe = wq_at(&wq->ring, pos);
 	if (place != CQE_DELIVERED &&
 	    unlikely(entry->length < wc->byte_len ||
-		     !deliver_inline(cq, &wq->memo, wqe_fetch_sge(wqe + 1), cqe, place, has_lids,
+		     !deliver_inline(cq, &qp->rq_memo, wqe_fetch_sge(wqe + 1), cqe, place, has_lids,
 				     wc->byte_len)))
 		return false;
 	wc->wr_id = entry->wr_id;

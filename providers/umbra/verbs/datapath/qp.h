@@ -20,7 +20,6 @@ struct umbra_wq {
 	/* Under the CQ's lock. */
 	LIST_ENTRY(umbra_wq) cq_link;
 	TAILQ_ENTRY(umbra_wq) flush_link;
-	struct mkey_memo memo; /* for delivering */
 	uint64_t last_in_backlog; /* of the QP, in the first of its queues that has this CQ */
 	bool flushing;
 	uint32_t flush_from; /* the CQ position at which its flush completions belong */
@@ -57,6 +56,7 @@ struct umbra_qp {
 	struct conn_cache cache;
 	struct umbra_wq sq;
 	struct umbra_wq rq;
+	struct lone_memo rq_memo; /* for delivering; under the lock of rq's CQ */
 
 	atomic_bool waiting; /* on the context's list; changes under that list's lock */
 	TAILQ_ENTRY(umbra_qp) waiting_link;

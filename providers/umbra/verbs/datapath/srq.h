@@ -79,7 +79,7 @@ static always_inline struct umbra_srq *umbra_cq_find_srq(struct umbra_cq *cq, ui
 	}
 	if (unlikely(srq->pd->id != cq->srq_memo_pd)) {
 		cq->srq_memo_pd = srq->pd->id;
-		cq->srq_memo.length = 0;
+		cq->srq_memo.key.length = 0;
 	}
 	return srq;
 }
