@@ -126,20 +126,26 @@ static bool stays_with_target(struct conn_cache *cache, const struct step *step,
 void conn_cache_learn(struct conn_cache *cache, struct step *step, const struct request_msg *msg,
 		      uint64_t state)
 {
-	bool datagram = msg->from->type == IBV_QPT_UD;
-
 	if (!step_responder(step) || qp_state(state) != IBV_QPS_RTS ||
-	    (datagram && gid_is_multicast(datagram_dgid(&msg->wqe))))
+	    (msg->from->type == IBV_QPT_UD && gid_is_multicast(datagram_dgid(&msg->wqe))))
 		return;
 	if (!is_up_to_date(cache, step, msg, state) &&
 	    !(stays_with_target(cache, step, msg) && start_afresh(cache, step, msg, state)))
 		return;
+	/* The type in shared memory may have been damaged since, and ours says what the union holds. */
+	if (!opcode_suits(msg->op, cache->type))
+		return;
 	cache->cuts = msg->slowpath_word & ~(SLOWPATH_ONE_CUT - 1);
 	cache->source = cqe_source(msg->from_qpn, msg->sl);
-	if (datagram)
+	if (cache->type == IBV_QPT_UD)
 		note_address(cache, step->view->fabric, msg);
 	if (cache->receives.wq.entries || !msg->op->takes_recv)
 		cache->opcodes |= 1u << msg->wqe.opcode;
+}
+
+static bool is_own(enum cached_key key)
+{
+	return key <= KEY_LOCAL_OTHER || key == KEY_SINK_FIRST || key == KEY_SINK_OTHER;
 }
 
 static struct mkey_use use_of(const struct conn_cache *cache, enum cached_key key,
@@ -157,8 +163,7 @@ static struct mkey_use use_of(const struct conn_cache *cache, enum cached_key ke
 
 	return (struct mkey_use){
 		.key = sge.lkey,
-		.pd = key < KEY_STAGING ? cache->pd :
-					  (is_rkey ? cache->peer_pd : cache->receive_pd),
+		.pd = is_own(key) ? cache->pd : (is_rkey ? cache->peer_pd : cache->receive_pd),
 		.access = rights[key],
 		.length = sge.length,
 		.qpn = is_rkey ? cache->peer_qpn : 0,
@@ -175,8 +180,7 @@ bool conn_cache_find_key(struct conn_cache *cache, struct fabric_view *view, enu
 
 	if (!mkey_memo_covers(memo, sge) || !mkey_memo_is_valid(memo)) {
 		use = use_of(cache, key, sge);
-		if (!mkey_memorize(view, &found, &use,
-				   key < KEY_STAGING ? view->id : cache->peer_client,
+		if (!mkey_memorize(view, &found, &use, is_own(key) ? view->id : cache->peer_client,
 				   key == KEY_STAGING ? MEMO_STAGING : MEMO_ACCESS))
 			return false;
 		*memo = found.key;
@@ -189,7 +193,9 @@ bool conn_cache_find_key(struct conn_cache *cache, struct fabric_view *view, enu
 
 void conn_cache_forget_keys(struct conn_cache *cache, struct fabric_view *view)
 {
-	for (unsigned int i = 0; i < CACHED_KEYS; i++)
+	unsigned int count = cache->type == IBV_QPT_UD ? SEND_KEYS : CACHED_KEYS;
+
+	for (unsigned int i = 0; i < count; i++)
 		cache->keys[i].length = 0;
 	cache->retirements = view->retirements;
 }

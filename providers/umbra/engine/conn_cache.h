@@ -15,11 +15,12 @@
 enum cached_key {
 	KEY_LOCAL_FIRST, /* of a request's first SGE */
 	KEY_LOCAL_OTHER,
-	KEY_SINK_FIRST, /* the same for a read, which needs other rights */
-	KEY_SINK_OTHER,
-	KEY_STAGING, /* the rest are the peer's */
+	KEY_STAGING, /* these two are of the peer's receives */
 	KEY_RECEIVE,
-	KEY_WRITE,
+	SEND_KEYS, /* a UD QP has no use for the rest */
+	KEY_SINK_FIRST = SEND_KEYS, /* a read's own buffers, which need other rights */
+	KEY_SINK_OTHER,
+	KEY_WRITE, /* these two are rkeys */
 	KEY_READ,
 	CACHED_KEYS
 };
@@ -66,8 +67,13 @@ struct conn_cache {
 	struct cq_target peer_cq;
 	struct cq_target cq;
 	bool is_direct[CACHED_KEYS];
-	struct mkey_memo keys[CACHED_KEYS];
-	struct cached_datagram datagram;
+	union {
+		struct mkey_memo keys[CACHED_KEYS];
+		struct { /* if the type is UD */
+			struct mkey_memo send_keys[SEND_KEYS];
+			struct cached_datagram datagram;
+		};
+	};
 	struct wq_map sq;
 	uint64_t other_target; /* of the last request, if that was not for the cached one */
 	uint32_t retries; /* asked for while the peer had no receive */
