@@ -14,8 +14,8 @@ struct cq_reader {
 	uint32_t head;
 	uint32_t gaps; /* the ring's count, as of when no gap was left */
 	bool scan_claims; /* it made gaps itself, and goes by the claim words */
-	uint32_t num_abandoned;
 	bool lost_track; /* of an abandoned slot, so staging stays off */
+	uint32_t num_abandoned;
 	uint32_t abandoned[CQ_READER_MAX_ABANDONED]; /* positions */
 };
 

@@ -15,8 +15,8 @@
 struct biased_lock {
 	_Atomic uintptr_t favourite; /* a thread, or one of the values in lock.c */
 	atomic_bool favourite_inside;
-	_Atomic uintptr_t holder; /* a thread that took it the usual way */
 	bool follows; /* the application keeps its threads apart: each in turn is the favourite */
+	_Atomic uintptr_t holder; /* a thread that took it the usual way */
 	uintptr_t next_favourite; /* once that thread lets go */
 };
 

@@ -43,15 +43,15 @@ struct umbra_cq {
 
 	struct umbra_context *ctx;
 	unsigned int forks;
+	_Atomic uint32_t empty_polls;
 	bool has_lids; /* it is on InfiniBand */
 	struct cq_target target;
 	LIST_ENTRY(umbra_cq) link;
 	struct umbra_events async_events;
 	struct umbra_comp_events comp;
-	_Atomic uint32_t empty_polls;
-	_Atomic uint32_t seen_wake_seq;
 	_Atomic uint64_t met_poller_at; /* on its processor: see idle.h */
 	_Atomic uint32_t vain_yields; /* lately, after which no other had polled there */
+	_Atomic uint32_t seen_wake_seq;
 
 	struct biased_lock lock; /* for all below, and for the poller's side of its work queues */
 	struct backlog backlog;
@@ -59,10 +59,10 @@ struct umbra_cq {
 	struct umbra_wc *draining; /* the backlog's entry that is being made, or NULL */
 	struct cq_reader reader;
 	struct pace pace;
-	struct umbra_qp *recent; /* had the last completion, and has not been purged since */
-	void *_Atomic *recent_srq; /* the place in the context's table that had the last SRQ */
-	struct lone_memo srq_memo; /* for delivering to the SRQs of one PD */
 	uint32_t srq_memo_pd;
+	struct lone_memo srq_memo; /* for delivering to the SRQs of that PD */
+	void *_Atomic *recent_srq; /* the place in the context's table that had the last SRQ */
+	struct umbra_qp *recent; /* had the last completion, and has not been purged since */
 	LIST_HEAD(, umbra_wq) queues; /* that complete here */
 	TAILQ_HEAD(, umbra_wq) flushing; /* in error, with requests left to report */
 };

@@ -41,17 +41,17 @@ struct umbra_qp {
 	struct abi_qp abi;
 	struct umbra_context *ctx;
 	unsigned int forks;
+	uint32_t max_inline;
 	struct umbra_pd *pd;
 	struct shm_qp *shm;
 	uint32_t qpn;
 	uint32_t xrc_ref; /* on an XRC target, which has no PD and no queues */
 	struct umbra_srq *srq; /* where its receives are, if not in rq */
 	bool owns_srq;
+	uint8_t forced_flags; /* added to every send's */
+	uint16_t opcodes; /* see umbra_opcodes_of() */
 	_Atomic uint32_t num_mcgs; /* for multicast, that it is attached to */
 	struct umbra_events events;
-	uint32_t max_inline;
-	uint16_t opcodes; /* see umbra_opcodes_of() */
-	uint8_t forced_flags; /* added to every send's */
 	struct send_batch batch; /* of ibv_wr_start() */
 	struct conn_cache cache;
 	struct umbra_wq sq;
