@@ -15,6 +15,7 @@
 #include <string.h>
 
 #include "base/point.h"
+#include "base/util.h"
 
 enum cmd_slot_state {
 	CMD_SLOT_IDLE, /* any reply comes through the socket */
@@ -33,7 +34,7 @@ static_assert(sizeof(struct cmd_slot) == 128, "command slot");
 
 static inline void cmd_slot_fill(struct cmd_slot *slot, const void *body, size_t len)
 {
-	atomic_store_explicit(&slot->len, len, memory_order_relaxed);
+	store_relaxed(&slot->len, len);
 	if (len)
 		memcpy(slot->body, body, len);
 }
@@ -46,9 +47,9 @@ static inline bool cmd_slot_move(struct cmd_slot *slot, uint32_t from, uint32_t 
 /* For the caller, which then tells the daemon. */
 static inline void cmd_slot_post(struct cmd_slot *slot, uint32_t op, const void *body, size_t len)
 {
-	atomic_store_explicit(&slot->op, op, memory_order_relaxed);
+	store_relaxed(&slot->op, op);
 	cmd_slot_fill(slot, body, len);
-	atomic_store_explicit(&slot->state, CMD_SLOT_POSTED, memory_order_release);
+	store_release(&slot->state, CMD_SLOT_POSTED);
 	named_point(command_posted);
 }
 

@@ -19,6 +19,7 @@
 #include <stdint.h>
 
 #include "base/point.h"
+#include "base/util.h"
 #include "proto/cmd_slot.h"
 #include "proto/fault_spec.h"
 #include "proto/inbox.h"
@@ -32,11 +33,6 @@
 #define SHM_ATOMIC_LOCKS 64
 #define SHM_MAILBOXES 256
 #define SHM_CPUS 256
-
-#define load_relaxed(p) atomic_load_explicit(p, memory_order_relaxed)
-#define load_acquire(p) atomic_load_explicit(p, memory_order_acquire)
-#define store_relaxed(p, v) atomic_store_explicit(p, v, memory_order_relaxed)
-#define store_release(p, v) atomic_store_explicit(p, v, memory_order_release)
 
 /*
  * A sequentially consistent store, for when an atomic read-modify-write comes before the loads
