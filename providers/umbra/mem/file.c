@@ -29,27 +29,22 @@ static bool is_gone(const struct view_file *file)
 	return !file_is(file, shm_id_of(file->entry->ident));
 }
 
-/* These two need view->lock. */
-static void retire(struct fabric_view *view, struct view_file *_Atomic *place)
+/* Retires the files that are gone, and @displaced, or else @all. Needs view->lock. */
+static void retire(struct fabric_view *view, const struct view_file *displaced, bool all)
 {
-	struct view_file *file = *place;
+	struct view_file *_Atomic *link = &view->live_files;
+	struct view_file *file;
 
-	*place = NULL;
-	LIST_REMOVE(file, link);
-	view->retirements++;
-	file->next_retired = view->retired_files;
-	view->retired_files = file;
-	view->num_files--;
-}
-
-static void retire_gone(struct fabric_view *view, bool all)
-{
-	struct view_file *file, *next;
-
-	for (file = LIST_FIRST(&view->file_list); file; file = next) {
-		next = LIST_NEXT(file, link);
-		if (all || is_gone(file))
-			retire(view, file_place(view, file->id));
+	while ((file = *link)) {
+		if (!all && file != displaced && !is_gone(file)) {
+			link = &file->next;
+			continue;
+		}
+		*file_place(view, file->id) = NULL;
+		*link = file->next;
+		view->retirements++;
+		file->next = view->retired_files;
+		view->retired_files = file;
 	}
 }
 
@@ -63,9 +58,8 @@ struct view_file *file_map(struct fabric_view *view, uint32_t id)
 	if (!entry)
 		return NULL;
 	pthread_mutex_lock(&view->lock);
-	retire_gone(view, false);
-	if (*place && (*place)->id != id)
-		retire(view, place);
+	file = *place;
+	retire(view, file && file->id != id ? file : NULL, false);
 	file = *place;
 	if (!file && !view->ops->get_file(view, id, &fd)) {
 		file = calloc(1, sizeof(*file));
@@ -73,9 +67,9 @@ struct view_file *file_map(struct fabric_view *view, uint32_t id)
 			file->entry = entry;
 			file->serial = entry->serial;
 			file->id = id;
+			file->next = view->live_files;
+			view->live_files = file;
 			*place = file;
-			LIST_INSERT_HEAD(&view->file_list, file, link);
-			view->num_files++;
 		} else {
 			free(file);
 			file = NULL;
@@ -112,7 +106,7 @@ bool file_patch(struct fabric_view *view, void *addr)
 	for (uint32_t i = 0; i < VIEW_FILES; i++)
 		if (patch(view->files[i], addr))
 			return true;
-	for (struct view_file *file = view->retired_files; file; file = file->next_retired)
+	for (struct view_file *file = view->retired_files; file; file = file->next)
 		if (patch(file, addr))
 			return true;
 	return false;
@@ -122,17 +116,17 @@ void file_sweep(struct fabric_view *view, bool all)
 {
 	struct view_file *file, *next;
 
-	if (!view->num_files && !view->retired_files)
+	if (!view->live_files && !view->retired_files)
 		return;
 	pthread_mutex_lock(&view->lock);
-	retire_gone(view, all);
+	retire(view, NULL, all);
 	file = atomic_exchange(&view->retired_files, NULL);
 	pthread_mutex_unlock(&view->lock);
 
 	if (file)
 		hazard_await_own(view);
 	for (; file; file = next) {
-		next = file->next_retired;
+		next = file->next;
 		if (file->base)
 			syscall(SYS_munmap, file->base, file->length);
 		free(file);

@@ -27,8 +27,7 @@ struct view_file {
 	bool writable;
 	char *base; /* NULL if it cannot be mapped */
 	uint64_t length;
-	LIST_ENTRY(view_file) link; /* until it is retired */
-	struct view_file *next_retired;
+	struct view_file *_Atomic next; /* among the view's live files, or its retired ones */
 };
 
 static inline struct view_file *_Atomic *file_place(struct fabric_view *view, uint32_t id)

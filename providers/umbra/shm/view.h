@@ -74,8 +74,7 @@ struct fabric_view {
 	pthread_mutex_t lock; /* for filling the caches; lookups take no lock */
 	uint32_t num_mem_fds;
 	uint32_t next_victim;
-	_Atomic uint32_t num_files;
-	LIST_HEAD(, view_file) file_list; /* those in files[], which is sparse; under the lock */
+	struct view_file *_Atomic live_files; /* those in files[], which is sparse */
 	_Atomic uint64_t retirements; /* of files; moves before one is unmapped */
 	struct view_file *_Atomic retired_files; /* a step may still be using them */
 	struct view_file *_Atomic files[VIEW_FILES];
