@@ -263,10 +263,13 @@ static int restore(void)
 
 	/* Once the lock is another daemon's, so are the files. */
 	for (size_t i = 0; i < ARRAY_SIZE(steps) && result != EBUSY; i++) {
-		int err = steps[i].restore && !directory_gives_way() ? steps[i].restore() : 0;
+		int err;
 
-		if (directory_gives_way())
-			return ECANCELED;
+		if (!steps[i].restore)
+			continue;
+		err = directory_gives_way() ? ECANCELED : steps[i].restore();
+		if (err == ECANCELED)
+			return err;
 		if (!err)
 			continue;
 		umbra_log(UMBRA_LOG_ERROR, "failed to %s again: %s", steps[i].what, strerror(err));
