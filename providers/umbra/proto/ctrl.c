@@ -59,13 +59,14 @@ static int check_reply(struct umbra_call *call, const struct umbra_envelope *rep
 	return 0;
 }
 
-static int receive_reply(int fd, struct umbra_call *call)
+static int receive_reply(int fd, struct umbra_call *call, bool linger)
 {
 	char body[max_u64(call->out_len, sizeof(call->why))];
 	struct umbra_envelope reply;
 	int err;
 
-	umbra_linger(umbra_has_input, &fd);
+	if (linger)
+		umbra_linger(umbra_has_input, &fd);
 	err = umbra_message_receive_into(fd, &reply, body, sizeof(body));
 	if (err)
 		return call_failed(call, err);
@@ -82,13 +83,18 @@ static int receive_reply(int fd, struct umbra_call *call)
 	return 0;
 }
 
-int umbra_ctrl_call(int fd, struct umbra_call *call)
+static int call_by_socket(int fd, struct umbra_call *call, bool linger)
 {
 	int err = umbra_message_send(fd, (struct umbra_ctrl_header){ .op = call->op }, call->in,
 				     call->in_len, call->in_fds, call->num_in_fds);
 
 	/* A daemon that turns a caller away says why before it closes. */
-	return err && err != EPIPE ? call_failed(call, err) : receive_reply(fd, call);
+	return err && err != EPIPE ? call_failed(call, err) : receive_reply(fd, call, linger);
+}
+
+int umbra_ctrl_call(int fd, struct umbra_call *call)
+{
+	return call_by_socket(fd, call, true);
 }
 
 static bool is_settled(const void *slot)
@@ -99,16 +105,17 @@ static bool is_settled(const void *slot)
 int umbra_ctrl_call_by_slot(int fd, struct umbra_call *call, struct cmd_slot *slot,
 			    struct shm_inbox *inbox, uint32_t index)
 {
+	bool timed_out;
+
 	if (!inbox->attended || call->num_in_fds || call->num_out_fds ||
 	    max_u64(call->in_len, call->out_len) > sizeof(slot->body))
 		return umbra_ctrl_call(fd, call);
 
 	cmd_slot_post(slot, call->op, call->in, call->in_len);
-	if (inbox_leave(inbox, NOTICE_COMMAND, index))
-		umbra_linger(is_settled, slot);
+	timed_out = inbox_leave(inbox, NOTICE_COMMAND, index) && !umbra_linger(is_settled, slot);
 	switch (cmd_slot_leave(slot)) {
 	case CMD_SLOT_POSTED:
-		return umbra_ctrl_call(fd, call);
+		return call_by_socket(fd, call, !timed_out);
 	case CMD_SLOT_ANSWERED:
 		if (slot->len != call->out_len)
 			return call_failed(call, EPROTO);
@@ -116,7 +123,7 @@ int umbra_ctrl_call_by_slot(int fd, struct umbra_call *call, struct cmd_slot *sl
 			memcpy(call->out, slot->body, call->out_len);
 		return 0;
 	default:
-		return receive_reply(fd, call);
+		return receive_reply(fd, call, !timed_out);
 	}
 }
 
