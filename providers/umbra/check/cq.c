@@ -162,7 +162,7 @@ static int poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
 
 static int after_poll_ex(struct ibv_cq *cq, int err)
 {
-	after_poll(cq, &to_umbra_cq(cq)->current.wc, !err);
+	after_poll(cq, &to_umbra_cq_ex(cq)->current.wc, !err);
 	return err;
 }
 

@@ -38,9 +38,6 @@ struct umbra_cq {
 		struct ibv_cq_ex ex;
 	};
 	struct umbra_pd *parent; /* its parent domain, or NULL */
-	struct biased_lock current_lock; /* from ibv_start_poll() to ibv_end_poll() */
-	struct umbra_wc current;
-
 	struct umbra_context *ctx;
 	unsigned int forks;
 	_Atomic uint32_t empty_polls;
@@ -70,6 +67,18 @@ struct umbra_cq {
 static inline struct umbra_cq *to_umbra_cq(struct ibv_cq *cq)
 {
 	return container_of(cq, struct umbra_cq, ibv);
+}
+
+/* A CQ from ibv_create_cq_ex(). */
+struct umbra_cq_ex {
+	struct umbra_cq cq;
+	struct biased_lock current_lock; /* from ibv_start_poll() to ibv_end_poll() */
+	struct umbra_wc current;
+};
+
+static inline struct umbra_cq_ex *to_umbra_cq_ex(struct ibv_cq *cq)
+{
+	return container_of(cq, struct umbra_cq_ex, cq.ibv);
 }
 
 /* Fills in the operations of ibv_start_poll() and its readers. */

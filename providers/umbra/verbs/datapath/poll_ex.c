@@ -4,16 +4,16 @@
 
 #include "verbs/datapath/cq.h"
 
-static struct umbra_cq *cq_of(struct ibv_cq_ex *ex)
+static struct umbra_cq_ex *cq_of(struct ibv_cq_ex *ex)
 {
-	return to_umbra_cq(ibv_cq_ex_to_cq(ex));
+	return to_umbra_cq_ex(ibv_cq_ex_to_cq(ex));
 }
 
 static __attribute__((flatten)) int next_poll(struct ibv_cq_ex *ex)
 {
-	struct umbra_cq *cq = cq_of(ex);
+	struct umbra_cq_ex *cq = cq_of(ex);
 
-	if (!umbra_cq_poll(cq, 1, &cq->current.wc, &cq->current.time))
+	if (!umbra_cq_poll(&cq->cq, 1, &cq->current.wc, &cq->current.time))
 		return ENOENT;
 	ex->status = cq->current.wc.status;
 	ex->wr_id = cq->current.wc.wr_id;
@@ -22,10 +22,10 @@ static __attribute__((flatten)) int next_poll(struct ibv_cq_ex *ex)
 
 static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
-	struct umbra_cq *cq = cq_of(ex);
+	struct umbra_cq_ex *cq = cq_of(ex);
 	int err;
 
-	if (umbra_is_inherited(cq->forks))
+	if (umbra_is_inherited(cq->cq.forks))
 		return umbra_refuse_inherited("ibv_start_poll");
 	if (unlikely(attr && attr->comp_mask))
 		return umbra_refuse(EINVAL, "ibv_start_poll: comp_mask %#x is unknown",

@@ -27,7 +27,7 @@ static int describe_channel(struct ibv_comp_channel *channel, struct cmd_create_
 	return 0;
 }
 
-static struct umbra_cq *create_cq(struct ibv_context *context, int cqe,
+static struct umbra_cq *create_cq(struct ibv_context *context, size_t size, int cqe,
 				  struct ibv_comp_channel *channel, int comp_vector,
 				  bool timestamps)
 {
@@ -47,7 +47,7 @@ static struct umbra_cq *create_cq(struct ibv_context *context, int cqe,
 			comp_vector, adapter->num_comp_vectors, adapter_blame(adapter).text);
 	if (timestamps && umbra_require(context, "ibv_create_cq_ex", FEATURE_TIMESTAMPS))
 		return NULL;
-	cq = umbra_alloc("ibv_create_cq", sizeof(*cq));
+	cq = umbra_alloc("ibv_create_cq", size);
 	if (!cq)
 		return NULL;
 
@@ -93,7 +93,7 @@ free_cq:
 struct ibv_cq *umbra_create_cq(struct ibv_context *context, int cqe,
 			       struct ibv_comp_channel *channel, int comp_vector)
 {
-	struct umbra_cq *cq = create_cq(context, cqe, channel, comp_vector, false);
+	struct umbra_cq *cq = create_cq(context, sizeof(*cq), cqe, channel, comp_vector, false);
 
 	return cq ? &cq->ibv : NULL;
 }
@@ -103,6 +103,7 @@ struct ibv_cq_ex *umbra_create_cq_ex(struct ibv_context *context, struct ibv_cq_
 	uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
 	bool has_parent = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD;
 	struct umbra_cq *cq;
+	bool follows;
 
 	if (attr->comp_mask & ~KNOWN_ATTRS || flags & ~KNOWN_FLAGS)
 		return umbra_refuse_null(EINVAL,
@@ -116,8 +117,8 @@ struct ibv_cq_ex *umbra_create_cq_ex(struct ibv_context *context, struct ibv_cq_
 			(unsigned long long)attr->wc_flags, flags);
 	if (has_parent && umbra_check_pd("ibv_create_cq_ex", context, attr->parent_domain))
 		return NULL;
-	cq = create_cq(context, (int)attr->cqe, attr->channel, (int)attr->comp_vector,
-		       attr->wc_flags & TIMESTAMPS);
+	cq = create_cq(context, sizeof(struct umbra_cq_ex), (int)attr->cqe, attr->channel,
+		       (int)attr->comp_vector, attr->wc_flags & TIMESTAMPS);
 	if (!cq)
 		return NULL;
 
@@ -125,9 +126,10 @@ struct ibv_cq_ex *umbra_create_cq_ex(struct ibv_context *context, struct ibv_cq_
 		cq->parent = to_umbra_pd(attr->parent_domain);
 		umbra_pd_get(cq->parent);
 	}
-	cq->current_lock.follows = flags || (has_parent && umbra_pd_is_single_threaded(cq->parent));
+	follows = flags || (has_parent && umbra_pd_is_single_threaded(cq->parent));
+	to_umbra_cq_ex(&cq->ibv)->current_lock.follows = follows;
 	biased_lock_visit(&cq->lock);
-	cq->lock.follows = cq->current_lock.follows;
+	cq->lock.follows = follows;
 	biased_unlock(&cq->lock);
 	umbra_cq_extend(cq);
 	return &cq->ex;
