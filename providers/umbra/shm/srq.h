@@ -97,9 +97,11 @@ static inline uint32_t srq_index_at(const struct srq_map *srq, uint32_t pos)
 static inline bool srq_claim(const struct srq_map *srq, uint32_t pos, uint32_t index,
 			     uint64_t claim)
 {
-	bool won = atomic_compare_exchange_strong(&srq_entry(srq, index)->claim,
-						  &(uint64_t){ RECV_POSTED | pos }, claim);
+	bool won;
 
+	named_point(srq_entry_chosen);
+	won = atomic_compare_exchange_strong(&srq_entry(srq, index)->claim,
+					     &(uint64_t){ RECV_POSTED | pos }, claim);
 	named_point(srq_entry_taken);
 	return won;
 }

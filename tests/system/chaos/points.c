@@ -184,6 +184,25 @@ static void an_srq_gets_back_the_receive_of_a_dead_sender(void **state)
 	}
 }
 
+static void a_sender_that_is_overtaken_at_an_srq_takes_the_next_receive(void **state)
+{
+	struct pair pair = connect_with(true);
+	struct side branch, *victim = side_branch_off(&branch, pair.local);
+
+	for (unsigned int i = 0; i < 3; i++)
+		post_recv(pair.local, .wr_id = i, .length = 8);
+	/* After one message it has the fast path, which reads a receive before it claims it. */
+	post_send(victim, .opcode = IBV_WR_SEND, .length = 8);
+	expect_received(&branch, .wr_id = 0, .opcode = IBV_WC_RECV, .byte_len = 8);
+
+	stop_at(victim, "srq_entry_chosen", &message);
+	post_send(pair.peer, .opcode = IBV_WR_SEND, .length = 8);
+	expect_received(pair.local, .wr_id = 1, .opcode = IBV_WC_RECV, .byte_len = 8);
+	resume(victim);
+	expect_received(&branch, .wr_id = 2, .opcode = IBV_WC_RECV, .byte_len = 8);
+	side_destroy_qp(&branch);
+}
+
 static void a_ud_qp_flushes_the_receive_that_a_stopped_sender_has_claimed(void **state)
 {
 	for (unsigned int count = 1; count <= 2; count++) {
@@ -399,6 +418,7 @@ int main(int argc, char **argv)
 		TEST(a_move_to_error_flushes_what_a_stopped_sender_has_not),
 		TEST(the_last_wqe_is_reported_once_whoever_gets_to_it),
 		TEST(an_srq_gets_back_the_receive_of_a_dead_sender),
+		TEST(a_sender_that_is_overtaken_at_an_srq_takes_the_next_receive),
 		TEST(a_ud_qp_flushes_the_receive_that_a_stopped_sender_has_claimed),
 		TEST(a_sender_cannot_keep_the_limit_event_from_others),
 		TEST(a_death_amid_returning_a_receive_leaves_the_srq_counting_right),

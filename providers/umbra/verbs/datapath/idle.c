@@ -62,7 +62,10 @@ static bool take_turns(struct umbra_cq *cq)
 
 	if (likely((other & ~POLLER_SLEEPS) == name))
 		return false;
-	if (atomic_exchange(word, name) & POLLER_SLEEPS)
+	/* One swap, or the other could go to sleep between our look and our name, and not be woken. */
+	other = atomic_exchange(word, name);
+	named_point(poller_named);
+	if (other & POLLER_SLEEPS)
 		syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 	if (!meets_again(cq))
 		return false;
@@ -71,9 +74,11 @@ static bool take_turns(struct umbra_cq *cq)
 		return true;
 	sys_yield();
 	if (yields_are_vain(cq, load_relaxed(word) == name) &&
-	    atomic_compare_exchange_strong(word, &name, name | POLLER_SLEEPS))
+	    atomic_compare_exchange_strong(word, &name, name | POLLER_SLEEPS)) {
+		named_point(poller_giving_way);
 		syscall(SYS_futex, word, FUTEX_WAIT, name | POLLER_SLEEPS,
 			&(struct timespec){ .tv_nsec = TURN_NS }, NULL, 0);
+	}
 	return true;
 }
 
