@@ -3,10 +3,12 @@
 
 #include <netdb.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 struct rdma_event_channel *channel;
 struct peer *other;
+const char *other_host;
 
 static struct peer *first;
 
@@ -15,11 +17,18 @@ static void open_channel(struct side *side, void *arg)
 	channel = expect_created(rdma_create_event_channel());
 }
 
+static void prepare_other(struct side *side, void *arg)
+{
+	if (other_host)
+		expect_ok(setenv("UMBRA_HOST", other_host, true));
+	open_channel(side, arg);
+}
+
 static void prepare(struct side *side, void *arg)
 {
 	other = shared_alloc(sizeof(*other));
 	peer_fork(other, NULL);
-	in_other(open_channel);
+	in_other(prepare_other);
 	open_channel(side, arg);
 }
 
