@@ -29,22 +29,32 @@
 #define STAND_IN "/dev/null"
 
 /* Three bits of a stamp tell the devices apart. */
-#define UVERBS_NODE(num, bits)                                                                    \
-	{                                                                                         \
-		"/" NODE_DIR "/" UVERBS_PREFIX #num, UVERBS_MAJOR, UVERBS_MINOR + (num),          \
-			S_IFREG | S_ISVTX | (bits), 0, open_uverbs, uverbs_command, ioctl_uverbs, \
-			(num) > 0                                                                 \
+#define UVERBS_NODE(num, bits)                                                                  \
+	{                                                                                       \
+		"/" NODE_DIR "/" UVERBS_PREFIX #num, UVERBS_MAJOR, UVERBS_MINOR + (num),        \
+			S_IFREG | S_ISVTX | (bits), 0, open_uverbs, write_uverbs, ioctl_uverbs, \
+			(num) > 0                                                               \
 	}
 
 #define UMAD_NODE(num, bits)                                                                     \
 	{                                                                                        \
 		"/" NODE_DIR "/" UMAD_PREFIX #num, UMAD_MAJOR, num, S_IFSOCK | S_ISVTX | (bits), \
-			1, umad_open, umad_write, umad_ioctl, true                               \
+			1, umad_open, write_umad, umad_ioctl, true                               \
 	}
 
 static int open_uverbs(unsigned int minor, int flags, int *fd)
 {
 	return uverbs_open(flags, fd);
+}
+
+static int write_uverbs(int fd, uint64_t inode, const void *buf, size_t len)
+{
+	return uverbs_command(fd, buf, len);
+}
+
+static int write_umad(int fd, uint64_t inode, const void *buf, size_t len)
+{
+	return umad_write(fd, buf, len);
 }
 
 static int ioctl_uverbs(int fd, unsigned long request, void *arg)
@@ -64,7 +74,7 @@ static const struct devnode {
 	mode_t stamp; /* no execute bits, which vm.memfd_noexec can forbid */
 	nlink_t nlink;
 	int (*open)(unsigned int minor, int flags, int *fd);
-	int (*command)(int fd, const void *buf, size_t len);
+	int (*command)(int fd, uint64_t inode, const void *buf, size_t len);
 	int (*ioctl)(int fd, unsigned long request, void *arg); /* or NULL */
 	bool optional; /* not every fabric has it */
 } nodes[] = {
@@ -262,24 +272,30 @@ int devnode_after_statx(int ret, const char *name, struct statx *stx)
 	return 0;
 }
 
+static const struct devnode *node_stat(int fd, struct stat *st)
+{
+	return syscall(SYS_fstat, fd, st) ?
+		       NULL :
+		       node_stamped(st->st_dev, st->st_mode, st->st_nlink, st->st_size);
+}
+
 static const struct devnode *node_of(int fd)
 {
 	struct stat st;
 
-	return syscall(SYS_fstat, fd, &st) ?
-		       NULL :
-		       node_stamped(st.st_dev, st.st_mode, st.st_nlink, st.st_size);
+	return node_stat(fd, &st);
 }
 
 ssize_t devnode_after_failed_write(int fd, const void *buf, size_t len, int old_errno)
 {
 	const struct devnode *node;
 	int err = errno;
+	struct stat st;
 
 	if (err != EPERM && err != EPIPE)
 		return -1;
-	node = node_of(fd);
-	err = node ? node->command(fd, buf, len) : err;
+	node = node_stat(fd, &st);
+	err = node ? node->command(fd, st.st_ino, buf, len) : err;
 	if (err)
 		return fail(err);
 	errno = old_errno;

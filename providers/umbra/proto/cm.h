@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The connection manager's part of the control protocol. An event channel is one end of a socket
- * pair, which is readable while the daemon has events for it. Every request carries that end.
+ * pair, which is readable while the daemon has events for it. A request names it by that end's
+ * inode, and also carries that end if the daemon may have to make it unreadable.
  */
 #ifndef UMBRA_PROTO_CM_H
 #define UMBRA_PROTO_CM_H
@@ -10,6 +11,7 @@
 #include <netinet/in.h> /* before the kernel's, which then leave its types alone */
 #include <rdma/rdma_user_cm.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #define CM_NAME "rdma_cm"
@@ -18,7 +20,7 @@
 
 enum cm_op {
 	CM_OP_OPEN = 1, /* also carries the daemon's end */
-	CM_OP_COMMAND, /* a migration also carries the channel that the id leaves */
+	CM_OP_COMMAND, /* see cm_takes_events() */
 	CM_OP_REVISIONS, /* the reply carries the file of struct cm_revisions */
 };
 
@@ -111,8 +113,17 @@ struct cm_request {
 		struct ib_path_rec_data paths[6];
 	} option;
 	uint64_t may_bind_service; /* the caller has CAP_NET_BIND_SERVICE; said only after EACCES */
+	uint64_t channel;
+	uint64_t old_channel; /* that the id leaves in a migration */
 };
-static_assert(sizeof(struct cm_request) == 768, "connection manager's request");
+static_assert(sizeof(struct cm_request) == 784, "connection manager's request");
+
+/* Such a command carries the channel that loses them, which in a migration is the old one. */
+static inline bool cm_takes_events(uint32_t cmd)
+{
+	return cmd == RDMA_USER_CM_CMD_GET_EVENT || cmd == RDMA_USER_CM_CMD_DESTROY_ID ||
+	       cmd == RDMA_USER_CM_CMD_LEAVE_MCAST || cmd == RDMA_USER_CM_CMD_MIGRATE_ID;
+}
 
 union cm_response {
 	struct rdma_ucm_create_id_resp created;

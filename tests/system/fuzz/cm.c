@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+#include "base/sys.h"
 #include "base/util.h"
 #include "system/fuzz/fuzz.h"
 #include "umbrad/cm/cm.h"
@@ -256,7 +257,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 	fuzz_check(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends));
 	fuzz_check(!channel_open(ends[0], ends[1], 1, 0));
 	program_fd = ends[0];
-	channel = channel_find(program_fd);
+	channel = channel_find(sys_socket_inode(program_fd));
 	return 0;
 }
 

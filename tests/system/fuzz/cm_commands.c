@@ -172,11 +172,15 @@ static void compose(struct fuzz_input *input, struct cm_request *req, uint16_t c
 static void submit(const struct cm_request *req, unsigned int channel, unsigned int old_channel)
 {
 	const struct cm_reply *reply = (const struct cm_reply *)message.body;
-	const int fds[] = { channels[channel], channels[old_channel] };
 	uint32_t cmd = req->hdr.cmd;
+	bool migrates = cmd == CMD(MIGRATE_ID);
+	struct cm_request named = *req;
 
-	fuzz_check(!rig_call(control, CM_OP_COMMAND, req, sizeof(*req), fds,
-			     1 + (cmd == CMD(MIGRATE_ID)), &message));
+	named.channel = sys_socket_inode(channels[channel]);
+	named.old_channel = migrates ? sys_socket_inode(channels[old_channel]) : 0;
+	fuzz_check(!rig_call(control, CM_OP_COMMAND, &named, sizeof(named),
+			     &channels[migrates ? old_channel : channel], cm_takes_events(cmd),
+			     &message));
 	fuzz_check(!message.header.status && message.len == sizeof(*reply));
 	fuzz_check(reply->len <= sizeof(reply->response) && reply->len <= req->hdr.out);
 	if (reply->error)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Keeps the answers that the daemon has sent ahead, for the few ids that were used last. A channel
- * is named by its inode. The caller serializes.
+ * Keeps the answers that the daemon has sent ahead, for the few ids that were used last. Any thread
+ * or signal handler may look for an answer at any time; the caller serializes the rest.
  */
 #ifndef UMBRA_PRELOAD_CM_AHEAD_H
 #define UMBRA_PRELOAD_CM_AHEAD_H
@@ -16,10 +16,13 @@
  */
 void cm_ahead_reset(int file);
 
+/* For the child, which lacks the thread that may have been looking. */
+void cm_ahead_after_fork(void);
+
 /* Follows every reply of the daemon's. */
-void cm_ahead_keep(uint64_t channel, const struct cm_request *req, const struct cm_reply *reply);
+void cm_ahead_keep(const struct cm_request *req, const struct cm_reply *reply);
 
 /* Returns false if the daemon has to answer. */
-bool cm_ahead_answer(uint64_t channel, const struct cm_request *req, struct cm_reply *reply);
+bool cm_ahead_answer(const struct cm_request *req, struct cm_reply *reply);
 
 #endif

@@ -79,6 +79,7 @@ static void leave(void)
 static void leave_in_child(void)
 {
 	hang_up();
+	cm_ahead_after_fork();
 	leave();
 }
 
@@ -113,16 +114,14 @@ static void fetch_revisions(void)
 		sys_close(file);
 }
 
-/*
- * The first of the call's descriptors is the channel. EIO or ENODEV says that its daemon is gone.
- */
-static int call_daemon(struct umbra_call *call)
+/* EIO or ENODEV says that the daemon of @channel is gone. */
+static int call_daemon(int channel, struct umbra_call *call)
 {
 	int err = 0;
 
 	if (!is_connected()) {
 		control.fd = -1;
-		if (has_lost_daemon(call->in_fds[0]))
+		if (has_lost_daemon(channel))
 			return ENODEV;
 		err = umbra_ctrl_connect(UMBRA_ROLE_CM, &control.fd, call->why, sizeof(call->why));
 		if (err)
@@ -148,10 +147,10 @@ static int open_channel(int flags, int *fd)
 	if (!(flags & O_CLOEXEC))
 		syscall(SYS_fcntl, ends[0], F_SETFD, 0);
 
-	err = call_daemon(&call);
+	err = call_daemon(ends[0], &call);
 	/* The connection was to a daemon that has died since. A new channel can use the next. */
 	if (err == EIO)
-		err = call_daemon(&call);
+		err = call_daemon(ends[0], &call);
 	sys_close(ends[1]);
 	if (err) {
 		sys_close(ends[0]);
@@ -187,6 +186,8 @@ static int parse(struct cm_request *req, const void *buf, size_t len)
 	memcpy(req->body, (const char *)buf + sizeof(req->hdr),
 	       min_u64(req->hdr.in, sizeof(req->body)));
 
+	if (req->hdr.cmd == RDMA_USER_CM_CMD_MIGRATE_ID)
+		req->old_channel = sys_socket_inode((int)req->migrate_id.fd);
 	if (req->hdr.cmd != RDMA_USER_CM_CMD_SET_OPTION || !option->optlen)
 		return 0;
 	if (!option->optval)
@@ -196,48 +197,46 @@ static int parse(struct cm_request *req, const void *buf, size_t len)
 	return 0;
 }
 
-static int ask_daemon(int fd, uint64_t channel, const struct cm_request *req,
-		      struct cm_reply *reply)
+static int ask_daemon(int fd, const struct cm_request *req, struct cm_reply *reply)
 {
-	bool migrates = req->hdr.cmd == RDMA_USER_CM_CMD_MIGRATE_ID;
-	int channels[] = { fd, migrates ? (int)req->migrate_id.fd : -1 };
-	uint64_t old_channel = migrates ? sys_socket_inode(channels[1]) : 0;
+	int loser = req->old_channel ? (int)req->migrate_id.fd : fd;
 	struct umbra_call call = {
 		.op = CM_OP_COMMAND,
 		CALL_IN(*req),
-		.in_fds = channels,
-		.num_in_fds = 1 + migrates,
+		.in_fds = &loser,
+		.num_in_fds = cm_takes_events(req->hdr.cmd),
 		CALL_OUT(*reply),
 	};
-	int err = call_daemon(&call);
+	int err = call_daemon(fd, &call);
 
 	/* The connection may have been older than the channel. */
 	if (err == EIO && !has_lost_daemon(fd))
-		err = call_daemon(&call);
+		err = call_daemon(fd, &call);
 	if (err == EIO || err == ENODEV) {
-		cm_ids_answer(channel, req, reply);
+		cm_ids_answer(req, reply);
 		return 0;
 	}
 	if (err)
 		return umbra_refuse(err, "rdma_cm: %s", call.why);
 	if (!reply->error)
-		cm_ids_note(channel, old_channel, req, reply);
+		cm_ids_note(req, reply);
 	return 0;
 }
 
-static int exchange(int fd, uint64_t channel, const struct cm_request *req, struct cm_reply *reply)
+static int exchange(int fd, const struct cm_request *req, struct cm_reply *reply)
 {
-	int err = 0;
+	int err;
 
+	if (cm_ahead_answer(req, reply))
+		return 0;
 	enter();
 	/* After a wait the number may be another channel's. None is opened without the lock. */
-	if (req->hdr.cmd == RDMA_USER_CM_CMD_GET_EVENT && sys_socket_inode(fd) != channel) {
+	if (req->hdr.cmd == RDMA_USER_CM_CMD_GET_EVENT && sys_socket_inode(fd) != req->channel)
 		err = EBADF;
-	} else if (!cm_ahead_answer(channel, req, reply)) {
-		err = ask_daemon(fd, channel, req, reply);
-		if (!err)
-			cm_ahead_keep(channel, req, reply);
-	}
+	else
+		err = ask_daemon(fd, req, reply);
+	if (!err)
+		cm_ahead_keep(req, reply);
 	leave();
 	return err;
 }
@@ -248,14 +247,16 @@ static int await_event(int fd, uint64_t channel, bool blocks)
 	char byte;
 
 	if (blocks) {
-		umbra_linger(umbra_has_input, &fd);
+		pthread_testcancel();
+		if (umbra_linger(umbra_has_input, &fd))
+			return 0;
 		if (sys_socket_inode(fd) != channel)
 			return EBADF;
 	}
 	return recv(fd, &byte, sizeof(byte), MSG_PEEK) < 0 ? errno : 0;
 }
 
-static int get_event(int fd, uint64_t channel, const struct cm_request *req, struct cm_reply *reply)
+static int get_event(int fd, const struct cm_request *req, struct cm_reply *reply)
 {
 	long flags = syscall(SYS_fcntl, fd, F_GETFL);
 	bool blocks = flags < 0 || !(flags & O_NONBLOCK);
@@ -263,31 +264,29 @@ static int get_event(int fd, uint64_t channel, const struct cm_request *req, str
 
 	/* EAGAIN from the daemon means that another thread has taken the event. */
 	do {
-		err = await_event(fd, channel, blocks);
+		err = await_event(fd, req->channel, blocks);
 		if (!err)
-			err = exchange(fd, channel, req, reply);
+			err = exchange(fd, req, reply);
 	} while (!err && reply->error == EAGAIN);
 
-	if (err && err != EINTR && err != EAGAIN && sys_socket_inode(fd) != channel)
+	if (err && err != EINTR && err != EAGAIN && sys_socket_inode(fd) != req->channel)
 		return blocks ? sys_await_signal() : EAGAIN;
 	return err;
 }
 
-int cm_command(int fd, const void *buf, size_t len)
+int cm_command(int fd, uint64_t inode, const void *buf, size_t len)
 {
-	uint64_t channel = sys_socket_inode(fd);
-	struct cm_request req = { 0 };
+	struct cm_request req = { .channel = inode };
 	struct cm_reply reply;
 	int err = parse(&req, buf, len);
 
 	if (!err)
-		err = req.hdr.cmd == RDMA_USER_CM_CMD_GET_EVENT ?
-			      get_event(fd, channel, &req, &reply) :
-			      exchange(fd, channel, &req, &reply);
+		err = req.hdr.cmd == RDMA_USER_CM_CMD_GET_EVENT ? get_event(fd, &req, &reply) :
+								  exchange(fd, &req, &reply);
 	/* Only a privileged port calls for the trouble of finding out. */
 	if (!err && reply.error == EACCES && has_capability(CAP_NET_BIND_SERVICE)) {
 		req.may_bind_service = true;
-		err = exchange(fd, channel, &req, &reply);
+		err = exchange(fd, &req, &reply);
 	}
 	if (err)
 		return err;

@@ -61,9 +61,9 @@ static void mark_removed(struct known_id *id)
 }
 
 /* Without memory for a note, an id loses only its DEVICE_REMOVAL. */
-void cm_ids_note(uint64_t channel, uint64_t old_channel, const struct cm_request *req,
-		 const struct cm_reply *reply)
+void cm_ids_note(const struct cm_request *req, const struct cm_reply *reply)
 {
+	uint64_t channel = req->channel;
 	const struct cm_id_note *note = &reply->id;
 	struct known_id *id;
 
@@ -71,8 +71,8 @@ void cm_ids_note(uint64_t channel, uint64_t old_channel, const struct cm_request
 		forget(channel, req->destroy_id.id);
 	if (!note->uid)
 		return;
-	if (old_channel)
-		forget(old_channel, note->handle);
+	if (req->old_channel)
+		forget(req->old_channel, note->handle);
 
 	id = find(channel, note->handle);
 	if (id) {
@@ -106,20 +106,20 @@ static bool remove_next(uint64_t channel, struct rdma_ucm_event_resp *event)
 	return true;
 }
 
-void cm_ids_answer(uint64_t channel, const struct cm_request *req, struct cm_reply *reply)
+void cm_ids_answer(const struct cm_request *req, struct cm_reply *reply)
 {
 	union cm_response *out = &reply->response;
 	uint32_t cmd = req->hdr.cmd;
 
 	memset(reply, 0, sizeof(*reply));
-	if (cmd == RDMA_USER_CM_CMD_GET_EVENT && remove_next(channel, &out->event)) {
+	if (cmd == RDMA_USER_CM_CMD_GET_EVENT && remove_next(req->channel, &out->event)) {
 		reply->address = req->get_event.response;
 		reply->len = sizeof(out->event);
 		reply->ahead.present = true;
 		reply->ahead.handle = out->event.id;
 	} else if (cmd == RDMA_USER_CM_CMD_DESTROY_ID || cmd == RDMA_USER_CM_CMD_LEAVE_MCAST) {
 		if (cmd == RDMA_USER_CM_CMD_DESTROY_ID)
-			out->reported.events_reported = forget(channel, req->destroy_id.id);
+			out->reported.events_reported = forget(req->channel, req->destroy_id.id);
 		reply->address = req->destroy_id.response;
 		reply->len = sizeof(out->reported);
 	} else {

@@ -8,11 +8,10 @@
 
 #include "proto/cm.h"
 
-/* Follows a command that has succeeded. @old_channel is that of a migration. */
-void cm_ids_note(uint64_t channel, uint64_t old_channel, const struct cm_request *req,
-		 const struct cm_reply *reply);
+/* Follows a command that has succeeded. */
+void cm_ids_note(const struct cm_request *req, const struct cm_reply *reply);
 
 /* Stands in for a dead daemon: each id gets DEVICE_REMOVAL, and only tearing down succeeds. */
-void cm_ids_answer(uint64_t channel, const struct cm_request *req, struct cm_reply *reply);
+void cm_ids_answer(const struct cm_request *req, struct cm_reply *reply);
 
 #endif

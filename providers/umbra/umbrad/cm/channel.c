@@ -25,20 +25,21 @@ static int compare_channels(const struct cm_channel *a, const struct cm_channel 
 RB_GENERATE_INTERNAL(channel_tree, cm_channel, tree_link, compare_channels,
 		     __attribute__((unused)) static)
 
-struct cm_channel *channel_find(int program_fd)
+struct cm_channel *channel_find(uint64_t inode)
 {
-	struct cm_channel key = { .inode = sys_socket_inode(program_fd) };
+	struct cm_channel key = { .inode = inode };
 
 	return RB_FIND(channel_tree, &channels, &key);
 }
 
 int channel_open(int program_fd, int fd, pid_t pid, unsigned int host)
 {
+	uint64_t inode = sys_socket_inode(program_fd);
 	struct epoll_event watch = { 0 };
 	struct cm_channel *channel;
 	int err;
 
-	if (!sys_socket_inode(program_fd) || channel_find(program_fd))
+	if (!inode || channel_find(inode))
 		return EINVAL;
 	channel = calloc(1, sizeof(*channel));
 	if (!channel)
@@ -49,7 +50,7 @@ int channel_open(int program_fd, int fd, pid_t pid, unsigned int host)
 		free(channel);
 		return err;
 	}
-	channel->inode = sys_socket_inode(program_fd);
+	channel->inode = inode;
 	channel->fd = fd;
 	channel->pid = pid;
 	channel->host = host;
@@ -116,9 +117,12 @@ int channel_init(void)
 
 void channel_settle(struct cm_channel *channel, int program_fd)
 {
+	unsigned int needed = !TAILQ_EMPTY(&channel->events);
 	char byte;
 
-	for (; channel->tokens > !TAILQ_EMPTY(&channel->events); channel->tokens--)
+	if (channel->tokens <= needed || sys_socket_inode(program_fd) != channel->inode)
+		return;
+	for (; channel->tokens > needed; channel->tokens--)
 		recv(program_fd, &byte, sizeof(byte), MSG_DONTWAIT);
 }
 

@@ -237,15 +237,18 @@ static int handle_command(struct request *req)
 	struct command cmd = { .in = req->in, .out = &reply->response };
 	const struct command_type *type = &unknown;
 
-	/* A port whose channel was closed before this command was sent must be free by now. */
-	channel_reap();
-	cmd.channel = channel_find(req->in_fds[0]);
-	if (!cmd.channel)
-		return request_refuse(req, ENODEV, "the event channel is an earlier daemon's");
-	if (req->num_in_fds > 1)
-		cmd.old_channel = channel_find(req->in_fds[1]);
 	if (cmd.in->hdr.cmd < ARRAY_SIZE(types) && types[cmd.in->hdr.cmd].run)
 		type = &types[cmd.in->hdr.cmd];
+	/*
+	 * A port whose channel was closed before this command was sent must be free by now. No
+	 * command with a response looks at ports.
+	 */
+	if (!type->response_at)
+		channel_reap();
+	cmd.channel = channel_find(cmd.in->channel);
+	if (!cmd.channel)
+		return request_refuse(req, ENODEV, "the event channel is an earlier daemon's");
+	cmd.old_channel = channel_find(cmd.in->old_channel);
 
 	reply->error = execute(&cmd, type, reply);
 	if (reply->error)
@@ -256,9 +259,8 @@ static int handle_command(struct request *req)
 			(struct cm_id_note){ cmd.id->uid, cmd.id->handle, cmd.id->events_reported };
 	if (cmd.id && cmd.id->channel == cmd.channel)
 		answer_ahead(cmd.child ? cmd.child : cmd.id, &reply->ahead);
-	channel_settle(cmd.channel, req->in_fds[0]);
-	if (cmd.old_channel)
-		channel_settle(cmd.old_channel, req->in_fds[1]);
+	if (req->num_in_fds)
+		channel_settle(cmd.old_channel ?: cmd.channel, req->in_fds[0]);
 	return 0;
 }
 

@@ -79,7 +79,7 @@ int channel_init(void);
 
 /* On success it owns @fd, the daemon's end. Returns a positive errno. */
 int channel_open(int program_fd, int fd, pid_t pid, unsigned int host);
-struct cm_channel *channel_find(int program_fd);
+struct cm_channel *channel_find(uint64_t inode);
 
 /*
  * Sees to the channels that have been closed, whether or not the loop has noticed. Their ports are
@@ -90,7 +90,7 @@ void channel_reap(void);
 /* The same, but no id of theirs is left on return, however long that takes. */
 void channel_reap_fully(void);
 
-/* Makes @program_fd unreadable if no event is left. */
+/* Makes @program_fd unreadable if no event is left, unless that is not the channel's end. */
 void channel_settle(struct cm_channel *channel, int program_fd);
 
 /* Sets memory aside for the events of the next command. Returns false if there is too little. */

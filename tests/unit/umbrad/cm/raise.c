@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/sys.h"
 #include "support/check.h"
 #include "umbrad/cm/cm.h"
 #include "umbrad/cm/id.h"
@@ -18,7 +19,7 @@ static int open_channel(void **state)
 	expect_ok(cm_init());
 	expect_ok(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends));
 	expect_ok(channel_open(ends[0], ends[1], 1, 0));
-	channel = expect_created(channel_find(ends[0]));
+	channel = expect_created(channel_find(sys_socket_inode(ends[0])));
 	return 0;
 }
 
