@@ -53,7 +53,9 @@ static struct ibv_qp_attr attr_of(const struct rdma_cm_id *id)
 	struct ibv_qp_init_attr init;
 	struct ibv_qp_attr attr;
 
-	expect_ok(ibv_query_qp(id->qp, &attr, IBV_QP_AV | IBV_QP_TIMEOUT | IBV_QP_QKEY, &init));
+	expect_ok(ibv_query_qp(id->qp, &attr,
+			       IBV_QP_AV | IBV_QP_TIMEOUT | IBV_QP_QKEY | IBV_QP_PKEY_INDEX,
+			       &init));
 	return attr;
 }
 
@@ -405,6 +407,33 @@ static void af_ib_names_a_port_by_its_gid(struct side *side, void *arg)
 	greet_other(call_other(id), NULL);
 }
 
+static void is_in_partition_2(struct side *side, void *arg)
+{
+	__be16 pkey;
+
+	expect_ok(
+		ibv_query_pkey(theirs->verbs, theirs->port_num, attr_of(theirs).pkey_index, &pkey));
+	expect_eq(be16toh(pkey), 0x8002);
+}
+
+static void af_ib_can_name_a_partition(struct side *side, void *arg)
+{
+	struct sockaddr *to =
+		ib_address(&routed_id(RDMA_PS_TCP, THEIRS_0)->route.addr.addr.ibaddr.dgid);
+	struct sockaddr_ib sib = *(struct sockaddr_ib *)to;
+
+	theirs = new_id(RDMA_PS_IB);
+	sib.sib_pkey = htobe16(0x8007);
+	expect_ok(rdma_resolve_addr(theirs, NULL, (struct sockaddr *)&sib, TIMEOUT_MS));
+	take_event(ADDR_ERROR, -ENODEV);
+	sib.sib_pkey = htobe16(0x8002);
+	route_to(theirs, (struct sockaddr *)&sib);
+	in_other(listen_by_gid);
+	greet_other(call_other(theirs), NULL);
+	is_in_partition_2(side, arg);
+	in_other(is_in_partition_2);
+}
+
 static void offer_ipoib_service(struct side *side, void *arg)
 {
 	listener(RDMA_PS_IPOIB, THEIRS_0, 0);
@@ -518,6 +547,7 @@ int main(int argc, char **argv)
 		cm_test(a_path_has_lids_and_no_grh),
 		cm_test(a_program_can_give_its_own_path),
 		cm_test(af_ib_names_a_port_by_its_gid),
+		cm_test(af_ib_can_name_a_partition),
 		cm_test(the_ipoib_port_space_has_the_broadcast_groups_qkey),
 		cm_test(groups_get_ipoibs_mgids_and_lids_of_their_own),
 		cm_test(a_port_that_goes_down_loses_its_groups),

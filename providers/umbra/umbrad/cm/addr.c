@@ -5,7 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "umbrad/port/netdev.h"
+#include "shm/gid.h"
+#include "umbrad/port/machine.h"
 
 size_t addr_size(const union cm_addr *addr)
 {
@@ -118,9 +119,7 @@ bool ip_is_multicast(const struct in6_addr *ip)
 
 bool ip_is_loopback(const struct in6_addr *ip)
 {
-	if (IN6_IS_ADDR_V4MAPPED(ip))
-		return ip->s6_addr[12] == IN_LOOPBACKNET;
-	return IN6_IS_ADDR_LOOPBACK(ip);
+	return gid_is_loopback(gid_of_ip(ip));
 }
 
 struct in6_addr ip_loopback(const struct in6_addr *ip)

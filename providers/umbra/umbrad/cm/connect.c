@@ -279,8 +279,8 @@ static void spawn(struct cm_id *listener, struct cm_conn *conn, const struct cm_
 	--*backlog;
 
 	if (!header_len(listener) || !read_header(msg, &id->src, &id->dst)) {
-		id->src = addr_of_gid(local->port->shm->pkey, &conn->path.sgid, msg->service_id);
-		id->dst = addr_of_gid(local->port->shm->pkey, &conn->path.dgid, 0);
+		id->src = addr_of_gid(path_pkey(&conn->path), &conn->path.sgid, msg->service_id);
+		id->dst = addr_of_gid(path_pkey(&conn->path), &conn->path.dgid, 0);
 	}
 	set_scope(&id->src, local->ifindex);
 	set_scope(&id->dst, local->ifindex);

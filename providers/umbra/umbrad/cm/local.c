@@ -9,6 +9,7 @@
 #include "umbrad/cm/locate.h"
 #include "umbrad/cm/mad.h"
 #include "umbrad/inject/capture.h"
+#include "umbrad/inject/faults.h"
 
 #define PARCELS_PER_TURN 256
 
@@ -36,21 +37,30 @@ static void deliver(struct loop_timer *timer)
 /* Records the datagram that would have carried @msg. */
 static void capture_message(const struct cm_path *path, const struct cm_msg *msg)
 {
-	struct roce_route route = {
-		.flow_label = path->flow_label,
-		.source_port = capture_source_port(GSI_QPN, GSI_QPN),
-		.traffic_class = path->traffic_class,
-		.hop_limit = path->hop_limit,
+	struct frame frame = {
+		.framing = FRAMING_ROCE_V2,
+		.route = {
+			.sgid = gid_of_ip(&path->sgid),
+			.dgid = gid_of_ip(&path->dgid),
+			.flow_label = path->flow_label,
+			.source_port = capture_source_port(GSI_QPN, GSI_QPN),
+			.traffic_class = path->traffic_class,
+			.hop_limit = path->hop_limit,
+		},
+		.slid = path->slid,
+		.dlid = path->dlid,
+		.sl = path->sl,
+		.pkey = path_pkey(path),
 	};
 	uint8_t mad[MAD_SIZE];
 	static uint32_t psn;
 
 	if (!capture_is_on())
 		return;
-	memcpy(route.sgid.raw, &path->sgid, sizeof(route.sgid.raw));
-	memcpy(route.dgid.raw, &path->dgid, sizeof(route.dgid.raw));
-	mad_encode(mad, path, msg, path->sport->device->shm->node_guid, path->sport->shm->pkey);
-	capture_unsent(&route, &(struct roce_packet){ .opcode = ROCE_UD | ROCE_SEND_ONLY,
+	if (port_is_infiniband(path->sport))
+		frame.framing = path_is_global(path) ? FRAMING_IB_GLOBAL : FRAMING_IB_LOCAL;
+	mad_encode(mad, path, msg, path->sport->device->shm->node_guid, frame.pkey);
+	capture_framed(&frame, &(struct roce_packet){ .opcode = ROCE_UD | ROCE_SEND_ONLY,
 						      .dest_qpn = GSI_QPN,
 						      .psn = psn++,
 						      .qkey = GSI_QKEY,
@@ -141,6 +151,11 @@ static int local_route(unsigned int host, struct in6_addr *src, const struct in6
 	/* Linux routes nothing from loopback to another host, where it would name that host. */
 	if (to.port && port_host(to.port) != host && ip_is_host_local(src))
 		return EINVAL;
+	/* A port that cannot be reached does not answer ARP either. */
+	if (to.port && to.port != from.port &&
+	    faults_cut((struct fault_end){ .port = from.port },
+		       (struct fault_end){ .port = to.port }))
+		return EINPROGRESS;
 	set_ends(path, &from, &to, dst);
 	return 0;
 }

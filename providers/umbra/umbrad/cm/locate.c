@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "umbrad/cm/locate.h"
 
+#include "shm/pkey.h"
 #include "umbrad/cm/addr.h"
 
 struct in6_addr port_own_gid(const struct port *port)
@@ -12,9 +13,28 @@ struct in6_addr port_own_gid(const struct port *port)
 	return found.gid;
 }
 
-enum ibv_rate port_rate(const struct port *port)
+bool path_is_global(const struct cm_path *path)
 {
-	return adapter_rate_code(device_adapter(port->device));
+	return !port_is_infiniband(path->sport) || path->hop_limit || ip_is_multicast(&path->dgid);
+}
+
+uint16_t path_pkey(const struct cm_path *path)
+{
+	return path->sport ? pkey_at(path->sport->device->view->fabric, path->pkey_index) :
+			     UMBRA_PKEY;
+}
+
+bool path_set_pkey(struct cm_path *path, uint16_t pkey)
+{
+	const struct shm_fabric *fabric = path->sport->device->view->fabric;
+
+	for (uint32_t i = 0; i < pkey_table_len(fabric); i++) {
+		if (pkey_at(fabric, i) == (pkey | PKEY_FULL_MEMBER)) {
+			path->pkey_index = i;
+			return true;
+		}
+	}
+	return false;
 }
 
 bool ip_is_host_local(const struct in6_addr *ip)

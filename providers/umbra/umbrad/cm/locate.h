@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* Which port an address means, to a program on one of the fabric's hosts. */
+/* Which port an address means to a program on one of the hosts, and what a path has from that port. */
 #ifndef UMBRA_DAEMON_CM_LOCATE_H
 #define UMBRA_DAEMON_CM_LOCATE_H
 
+#include "umbrad/cm/transport.h"
 #include "umbrad/port/netdev.h"
 
 static inline unsigned int port_host(const struct port *port)
@@ -31,7 +32,19 @@ static inline struct in6_addr port_ip(const struct port *port)
 struct in6_addr port_own_gid(const struct port *port);
 
 /* As a path record has it. */
-enum ibv_rate port_rate(const struct port *port);
+static inline enum ibv_rate port_rate(const struct port *port)
+{
+	return adapter_rate_code(device_adapter(port->device));
+}
+
+/* Within an InfiniBand subnet, only multicast needs a GRH. */
+bool path_is_global(const struct cm_path *path);
+
+/* That of the default partition while @path has no source port. */
+uint16_t path_pkey(const struct cm_path *path);
+
+/* Puts @path, as a full member, in the partition of @pkey. Returns false if its port is in none such. */
+bool path_set_pkey(struct cm_path *path, uint16_t pkey);
 
 /* Whether each host has an @ip of its own: ::1, and 127.0/16. */
 bool ip_is_host_local(const struct in6_addr *ip);

@@ -124,7 +124,7 @@ static struct in6_addr ib_mgid(const struct cm_id *id, const union cm_addr *addr
 							  htonl(IPV4_GROUP_MASK) };
 	mgid.s6_addr16[0] = htons(MGID_LINK_LOCAL);
 	mgid.s6_addr16[1] = htons(addr->family == AF_INET ? SIGNATURE_IPV4 : SIGNATURE_IPV6);
-	mgid.s6_addr16[2] = htons(id->path.sport->shm->pkey);
+	mgid.s6_addr16[2] = htons(path_pkey(&id->path));
 	if (id->port_space == RDMA_PS_UDP)
 		mgid.s6_addr[3] = SIGNATURE_RDMA_CM;
 	return mgid;

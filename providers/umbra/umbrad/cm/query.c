@@ -31,8 +31,7 @@ int path_to_ah_attr(const struct cm_path *path, struct ib_uverbs_ah_attr *attr)
 	attr->sl = path->sl;
 	attr->static_rate = path->rate;
 	attr->port_num = path->sport->num;
-	/* Within an InfiniBand subnet only multicast has a GRH. */
-	if (port_is_infiniband(path->sport) && !path->hop_limit && !ip_is_multicast(&path->dgid))
+	if (!path_is_global(path))
 		return 0;
 	memcpy(attr->grh.dgid, &path->dgid, sizeof(attr->grh.dgid));
 	attr->grh.flow_label = path->flow_label;
@@ -41,12 +40,6 @@ int path_to_ah_attr(const struct cm_path *path, struct ib_uverbs_ah_attr *attr)
 	attr->grh.traffic_class = path->traffic_class;
 	attr->is_global = true;
 	return 0;
-}
-
-/* Until it is bound to a port, that of the default partition. */
-static uint16_t pkey_of(const struct cm_id *id)
-{
-	return id->ifindex ? id->path.sport->shm->pkey : UMBRA_PKEY;
 }
 
 static bool has_route(const struct cm_id *id)
@@ -89,7 +82,7 @@ int cm_query_route(struct command *cmd)
 		.flow_label = htobe32(id->path.flow_label),
 		.reversible = true,
 		.mtu = id->path.mtu,
-		.pkey = htobe16(pkey_of(id)),
+		.pkey = htobe16(path_pkey(&id->path)),
 		.hop_limit = id->path.hop_limit,
 		.traffic_class = id->path.traffic_class,
 		.numb_path = 1,
@@ -116,15 +109,15 @@ static void put_addresses(const struct cm_id *id, const union cm_addr *src,
 		return;
 	out->node_guid = htobe64(id->path.sport->device->shm->node_guid);
 	out->port_num = id->path.sport->num;
-	out->pkey = htobe16(pkey_of(id));
+	out->pkey = htobe16(path_pkey(&id->path));
 }
 
 static void put_gids(const struct cm_id *id, struct rdma_ucm_query_addr_resp *out)
 {
-	union cm_addr src =
-		addr_of_gid(pkey_of(id), &id->path.sgid, addr_service_id(&id->src, id->port_space));
-	union cm_addr dst =
-		addr_of_gid(pkey_of(id), &id->path.dgid, addr_service_id(&id->dst, id->port_space));
+	union cm_addr src = addr_of_gid(path_pkey(&id->path), &id->path.sgid,
+					addr_service_id(&id->src, id->port_space));
+	union cm_addr dst = addr_of_gid(path_pkey(&id->path), &id->path.dgid,
+					addr_service_id(&id->dst, id->port_space));
 
 	put_addresses(id, &src, &dst, out);
 }
@@ -139,7 +132,7 @@ static void put_path(const struct cm_id *id, struct ib_path_rec_data *out)
 		.flowlabel_hoplimit = htobe32(path->flow_label << 8 | path->hop_limit),
 		.tclass = path->traffic_class,
 		.reversible_numpath = IBV_PATH_RECORD_REVERSIBLE | 1,
-		.pkey = htobe16(pkey_of(id)),
+		.pkey = htobe16(path_pkey(&id->path)),
 		.qosclass_sl = htobe16(path->sl),
 		.mtu = EXACTLY << SELECTOR_SHIFT | path->mtu,
 		.rate = EXACTLY << SELECTOR_SHIFT | path->rate, /* 0 is the port's own */
@@ -207,6 +200,7 @@ static uint8_t reads_to_issue(const struct cm_conn *conn)
 static void attr_for_init(const struct cm_id *id, struct ib_uverbs_qp_attr *attr)
 {
 	attr->port_num = id->path.sport->num;
+	attr->pkey_index = id->path.pkey_index;
 	attr->qp_attr_mask |= IBV_QP_PKEY_INDEX | IBV_QP_PORT;
 	if (id->qp_type == IBV_QPT_UD) {
 		attr->qp_attr_mask |= IBV_QP_QKEY;

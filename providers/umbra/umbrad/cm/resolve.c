@@ -66,6 +66,13 @@ static bool lacks_gid(const union cm_addr *addr, const struct port *port)
 	return !IN6_IS_ADDR_LOOPBACK(&addr->ib.gid) && !IN6_ARE_ADDR_EQUAL(&addr->ib.gid, &gid);
 }
 
+/* Only AF_IB can name a partition; IPoIB's addresses are in the default one. */
+static bool choose_partition(struct cm_path *path, const union cm_addr *addr)
+{
+	return addr->family != AF_IB || !port_is_infiniband(path->sport) ||
+	       path_set_pkey(path, ntohs(addr->ib.pkey));
+}
+
 static bool lacks_ipoib(const struct cm_id *id, const struct port *port)
 {
 	return id->port_space == RDMA_PS_IPOIB && !port_is_infiniband(port);
@@ -76,6 +83,7 @@ static int bind_to(struct command *cmd, const union cm_addr *addr)
 	struct netdev_address local = { 0 };
 	struct cm_id *id = cmd->id;
 	struct in6_addr ip = host_ip(id, addr);
+	struct cm_path path = id->path;
 	bool found;
 	int err;
 
@@ -92,6 +100,11 @@ static int bind_to(struct command *cmd, const union cm_addr *addr)
 	if (local.ifindex && lacks_gid(addr, local.port))
 		return command_refuse(cmd, ENODEV, "%s is not the GID of a port",
 				      addr_text(addr).text);
+	path.sport = local.port;
+	path.sgid = local.gid;
+	if (local.ifindex && !choose_partition(&path, addr))
+		return command_refuse(cmd, ENODEV, "no port has the P_Key %#x",
+				      ntohs(addr->ib.pkey));
 	if (local.ifindex && lacks_ipoib(id, local.port))
 		return command_refuse(cmd, EINVAL, "RDMA_PS_IPOIB needs an InfiniBand port");
 	if (!id->af_only_set)
@@ -107,8 +120,7 @@ static int bind_to(struct command *cmd, const union cm_addr *addr)
 	}
 	id->dst.family = addr->family;
 	id->ifindex = local.ifindex;
-	id->path.sport = local.port;
-	id->path.sgid = local.gid;
+	id->path = path;
 	id->state = ID_BOUND;
 	return 0;
 }
@@ -183,7 +195,7 @@ static int find_route(const struct cm_id *id, struct in6_addr *src, struct cm_pa
 }
 
 /* Binds the id to the route's device. Only success changes it. */
-static int take_route(struct cm_id *id, const struct in6_addr *src, const struct cm_path *path)
+static int take_route(struct cm_id *id, const struct in6_addr *src, struct cm_path *path)
 {
 	struct netdev_address local;
 
@@ -191,6 +203,8 @@ static int take_route(struct cm_id *id, const struct in6_addr *src, const struct
 		return EADDRNOTAVAIL;
 	if (lacks_ipoib(id, path->sport))
 		return EINVAL;
+	if (!id->ifindex && !choose_partition(path, &id->dst))
+		return ENODEV;
 	addr_set_ip(&id->src, src);
 	if (lacks_scope(&id->src))
 		id->src.in6.sin6_scope_id = local.ifindex;
@@ -379,10 +393,10 @@ int cm_resolve_route(struct command *cmd)
 	return 0;
 }
 
-/* With another DLID than the destination's, no message arrives. */
+/* With another DLID than the destination's, or a P_Key that the ports lack, no message arrives. */
 static void use_ib_path(struct cm_path *path, const struct ibv_path_record *record)
 {
-	if (be16toh(record->dlid) != path->dlid)
+	if (be16toh(record->dlid) != path->dlid || !path_set_pkey(path, be16toh(record->pkey)))
 		path->dport = NULL;
 	path->dlid = be16toh(record->dlid);
 	path->sl = be16toh(record->qosclass_sl) & SL_MASK;

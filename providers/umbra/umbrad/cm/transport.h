@@ -50,8 +50,9 @@ struct cm_path {
 	struct port *sport;
 	struct port *dport; /* NULL unless the other end is a port of this fabric */
 	struct in6_addr sgid, dgid;
-	uint16_t slid, dlid; /* these four are zero on RoCE */
+	uint16_t slid, dlid; /* these five are zero on RoCE */
 	uint8_t sl;
+	uint8_t pkey_index; /* all ports have the same table */
 	uint8_t rate; /* enum ibv_rate */
 	uint32_t scope; /* for route(): the interface of a link-local destination, or 0 */
 	uint32_t flow_label;

@@ -6,13 +6,6 @@
 #include "umbrad/port/route.h"
 #include "umbrad/port/sysfs.h"
 
-struct in6_addr netdev_first_gid(void)
-{
-	const struct in_addr loopback = { htonl(INADDR_LOOPBACK) };
-
-	return netdev_map_ipv4(&loopback);
-}
-
 /* The port that has @gid in its table, or as the address of its own; or NULL. */
 static struct port *find_port(union ibv_gid gid)
 {

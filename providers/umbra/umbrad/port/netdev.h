@@ -28,7 +28,4 @@ int netdev_update(void);
 /* Returns false unless @ip is an address of this host, as all of 127/8 are. It always sets @found. */
 bool netdev_find(const struct in6_addr *ip, struct netdev_address *found);
 
-/* 127.0.0.1, as a GID. */
-struct in6_addr netdev_first_gid(void);
-
 #endif
