@@ -326,7 +326,7 @@ static void a_path_has_lids_and_no_grh(struct side *side, void *arg)
 	expect_eq(be16toh(path->pkey), 0xffff);
 	expect_eq(path->hop_limit, 0);
 	expect_eq(path->mtu, IBV_MTU_4096);
-	expect_eq(path->rate, IBV_RATE_100_GBPS);
+	expect_eq(path->rate, IBV_RATE_200_GBPS); /* the profile is 4X HDR */
 	expect_eq(path->packet_life_time, 18);
 
 	in_other(listen_everywhere);

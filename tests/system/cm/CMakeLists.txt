@@ -20,6 +20,19 @@ foreach(case rping ucmatose udaddy mckey cmtime rdma_server rdma_xserver_r rdma_
   umbra_add_script_test(cm_programs_${case} programs ARGS ${case})
 endforeach()
 
+# scripts/test-compat also runs them on other adapters, on one host and between two.
+if(UMBRA_COMPAT)
+  foreach(adapter connectx-ib connectx-roce)
+    foreach(case rping ucmatose udaddy mckey rdma_server rdma_xserver_x rstream udpong ib_send_lat
+        ib_write_bw)
+      umbra_add_script_test(compat_cm_${adapter}_${case} programs ARGS ${case} ${adapter}
+        LABELS compat)
+      umbra_add_script_test(compat_cm_${adapter}_${case}_apart programs
+        ARGS ${case} ${adapter} apart LABELS compat)
+    endforeach()
+  endforeach()
+endif()
+
 add_library(late-listen MODULE late_listen.c)
 target_link_libraries(late-listen PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(late-listen PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -283,24 +283,3 @@ void capture_framed(struct frame *frame, const struct roce_packet *packet)
 	frame_seal(frame, bytes, size);
 	record_frame(bytes, length, length);
 }
-
-static uint16_t lid_of(union ibv_gid gid)
-{
-	struct shm_port *port = port_with_gid(captured_fabric(), gid);
-
-	return port ? port_lid(captured_fabric(), port) : 0;
-}
-
-void capture_unsent(const struct roce_route *route, const struct roce_packet *packet)
-{
-	struct frame frame = { .route = *route, .pkey = UMBRA_PKEY };
-
-	if (!capture_is_on())
-		return;
-	if (adapter_is_infiniband(&captured_fabric()->settings.adapter)) {
-		frame.framing = FRAMING_IB_LOCAL;
-		frame.slid = lid_of(route->sgid);
-		frame.dlid = lid_of(route->dgid);
-	}
-	capture_framed(&frame, packet);
-}

@@ -34,9 +34,6 @@ void capture_packet(const struct roce_route *route, const uint8_t *packet, size_
  */
 void capture_framed(struct frame *frame, const struct roce_packet *packet);
 
-/* The same in the default partition: as RoCEv2, or on InfiniBand between the GIDs' ports' LIDs. */
-void capture_unsent(const struct roce_route *route, const struct roce_packet *packet);
-
 /* Every packet of a QP has the same. */
 static inline uint16_t capture_source_port(uint32_t qpn, uint32_t other_qpn)
 {
