@@ -12,6 +12,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "runtime/hosts.h"
 #include "support/check.h"
 
 /* The daemon holds the lock for life, and writes its PID there. */
@@ -145,4 +146,15 @@ void share_a_processor_with_the_daemon(void)
 	CPU_SET(sched_getcpu(), &one);
 	expect_ok(sched_setaffinity(0, sizeof(one), &one));
 	expect_ok(sched_setaffinity(fabric_daemon(), sizeof(one), &one));
+}
+
+void enter_host(unsigned int number)
+{
+	char text[PATH_MAX];
+
+	snprintf(text, sizeof(text), "%u", number);
+	expect_ok(setenv(HOST_VARIABLE, text, true));
+	snprintf(text, sizeof(text) - HOST_ROOT_ROOM - sizeof("/sys"), "%s", getenv("UMBRA_DIR"));
+	stpcpy(host_append_root(text, number - 1), "/sys");
+	expect_ok(setenv("SYSFS_PATH", text, true));
 }

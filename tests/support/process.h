@@ -28,4 +28,7 @@ int count_descriptors(pid_t pid);
 /* A call to a daemon on another processor spends most of its time waking that processor. */
 void share_a_processor_with_the_daemon(void);
 
+/* As `umbra run --host` would, from the first host, before any device is opened. */
+void enter_host(unsigned int number);
+
 #endif

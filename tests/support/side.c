@@ -1,12 +1,11 @@
 // SPDX-License-Identifier: MIT
 #include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "runtime/hosts.h"
+#include "support/process.h"
 #include "support/side.h"
 
 #define MAX_SIDES 16
@@ -242,18 +241,6 @@ static uint8_t *map_buffer(struct side *side, size_t size)
 	side->memfd = memfd_create("buffer", MFD_CLOEXEC);
 	expect_ok(ftruncate(side->memfd, size));
 	return map_file(side->memfd, size, 0, PROT_READ | PROT_WRITE);
-}
-
-/* As `umbra run --host` would, from the first host. */
-static void enter_host(unsigned int number)
-{
-	char text[PATH_MAX];
-
-	snprintf(text, sizeof(text), "%u", number);
-	expect_ok(setenv(HOST_VARIABLE, text, true));
-	snprintf(text, sizeof(text) - HOST_ROOT_ROOM - sizeof("/sys"), "%s", getenv("UMBRA_DIR"));
-	stpcpy(host_append_root(text, number - 1), "/sys");
-	expect_ok(setenv("SYSFS_PATH", text, true));
 }
 
 static void choose_host(struct side *side)

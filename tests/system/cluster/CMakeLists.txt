@@ -23,7 +23,6 @@ add_executable(cluster-mistakes mistakes.c)
 target_link_libraries(cluster-mistakes PRIVATE umbra-harness)
 umbra_add_script_test(cluster_mistakes mistakes.sh ARGS $<TARGET_FILE:cluster-mistakes>)
 
-
 pkg_check_modules(CLUSTER_RDMACM REQUIRED IMPORTED_TARGET librdmacm)
 add_executable(cluster-cm cm.c)
 target_link_libraries(cluster-cm PRIVATE cm-harness umbra-harness PkgConfig::CLUSTER_RDMACM)

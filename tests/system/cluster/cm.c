@@ -558,7 +558,7 @@ int main(int argc, char **argv)
 		return EXIT_FAILURE;
 	adapter = argv[1];
 	umbra = argv[2];
-	other_host = "2";
+	other_host = 2;
 	failures = is_infiniband() ? cmocka_run_group_tests(infiniband, NULL, NULL) :
 				     cmocka_run_group_tests(roce, NULL, NULL);
 	return failures + cmocka_run_group_tests(hosts, NULL, NULL);

@@ -3,12 +3,13 @@
 
 #include <netdb.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
+
+#include "support/process.h"
 
 struct rdma_event_channel *channel;
 struct peer *other;
-const char *other_host;
+unsigned int other_host;
 
 static struct peer *first;
 
@@ -20,7 +21,7 @@ static void open_channel(struct side *side, void *arg)
 static void prepare_other(struct side *side, void *arg)
 {
 	if (other_host)
-		expect_ok(setenv("UMBRA_HOST", other_host, true));
+		enter_host(other_host);
 	open_channel(side, arg);
 }
 

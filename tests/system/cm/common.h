@@ -37,7 +37,7 @@ extern struct rdma_event_channel *channel;
 extern struct peer *other;
 
 /* If main() sets this, the second process is on the host with that number. */
-extern const char *other_host;
+extern unsigned int other_host;
 
 /* Runs a step in the second process. */
 void in_other(step_fn *step);

@@ -78,35 +78,46 @@ static bool lacks_ipoib(const struct cm_id *id, const struct port *port)
 	return id->port_space == RDMA_PS_IPOIB && !port_is_infiniband(port);
 }
 
+/* Finds the port that has @addr, which is no wildcard. It starts @path there, and sets @ifindex. */
+static int find_port(struct command *cmd, const union cm_addr *addr, struct cm_path *path,
+		     int *ifindex)
+{
+	const struct cm_id *id = cmd->id;
+	struct in6_addr ip = host_ip(id, addr);
+	struct netdev_address local;
+
+	if (is_mapped(addr) || !locate_own(id->host, &ip, &local))
+		return command_refuse(cmd, EADDRNOTAVAIL, "%s is not an address of this host",
+				      addr_text(addr).text);
+	if (local.port->device->removals)
+		return command_refuse(cmd, ENODEV, "the device has been removed");
+	if (lacks_gid(addr, local.port))
+		return command_refuse(cmd, ENODEV, "%s is not the GID of a port",
+				      addr_text(addr).text);
+	if (lacks_ipoib(id, local.port))
+		return command_refuse(cmd, EINVAL, "RDMA_PS_IPOIB needs an InfiniBand port");
+	path->sport = local.port;
+	path->sgid = local.gid;
+	*ifindex = local.ifindex;
+	if (!choose_partition(path, addr))
+		return command_refuse(cmd, ENODEV, "no port has the P_Key %#x",
+				      ntohs(addr->ib.pkey));
+	return 0;
+}
+
 static int bind_to(struct command *cmd, const union cm_addr *addr)
 {
-	struct netdev_address local = { 0 };
 	struct cm_id *id = cmd->id;
-	struct in6_addr ip = host_ip(id, addr);
 	struct cm_path path = id->path;
-	bool found;
-	int err;
+	int ifindex = 0, err;
 
 	if (id->state != ID_IDLE)
 		return command_refuse_state(cmd);
 	if (lacks_scope(addr))
 		return command_refuse(cmd, EINVAL, "%s needs a scope", addr_text(addr).text);
-	found = addr_is_any(addr) || (!is_mapped(addr) && locate_own(id->host, &ip, &local));
-	if (local.port && port_host(local.port) == id->host && local.port->device->removals)
-		return command_refuse(cmd, ENODEV, "the device has been removed");
-	if (!found)
-		return command_refuse(cmd, EADDRNOTAVAIL, "%s is not an address of this host",
-				      addr_text(addr).text);
-	if (local.ifindex && lacks_gid(addr, local.port))
-		return command_refuse(cmd, ENODEV, "%s is not the GID of a port",
-				      addr_text(addr).text);
-	path.sport = local.port;
-	path.sgid = local.gid;
-	if (local.ifindex && !choose_partition(&path, addr))
-		return command_refuse(cmd, ENODEV, "no port has the P_Key %#x",
-				      ntohs(addr->ib.pkey));
-	if (local.ifindex && lacks_ipoib(id, local.port))
-		return command_refuse(cmd, EINVAL, "RDMA_PS_IPOIB needs an InfiniBand port");
+	err = addr_is_any(addr) ? 0 : find_port(cmd, addr, &path, &ifindex);
+	if (err)
+		return err;
 	if (!id->af_only_set)
 		id->af_only = addr->family == AF_INET ||
 			      (addr->family == AF_INET6 && host_binds_ipv6_only());
@@ -119,7 +130,7 @@ static int bind_to(struct command *cmd, const union cm_addr *addr)
 				      addr_text(addr).text);
 	}
 	id->dst.family = addr->family;
-	id->ifindex = local.ifindex;
+	id->ifindex = ifindex;
 	id->path = path;
 	id->state = ID_BOUND;
 	return 0;
