@@ -13,7 +13,7 @@
 int umbra_check_address(struct umbra_context *ctx, const char *verb, const struct ibv_ah_attr *attr)
 {
 	struct shm_port *port = umbra_port(ctx, attr->port_num);
-	bool is_infiniband = adapter_is_infiniband(&ctx->view->fabric->settings.adapter);
+	bool is_infiniband = port && port_lid(ctx->view->fabric, port);
 
 	if (!port)
 		return umbra_refuse(EINVAL, "%s: ah_attr.port_num is %u, and the only port is %u",
