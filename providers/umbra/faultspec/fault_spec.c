@@ -49,9 +49,8 @@ enum word {
 /* Their value stands alone, after the type. */
 #define OPERANDS (W(STATUS) | W(TIME) | W(RATE) | W(PEER))
 #define PORTS (W(HOST) | W(DEV))
-#define LINKS (PORTS | W(PEER_HOST))
 #define PROCESSES (PORTS | W(PID) | W(NAME))
-#define REQUESTS (LINKS | PROCESSES | W(QP) | W(OP))
+#define REQUESTS (PROCESSES | W(PEER_HOST) | W(QP) | W(OP))
 #define PICKED (W(NTH) | W(EVERY) | W(CHANCE) | W(COUNT) | W(SEED))
 #define LASTING (W(AFTER) | W(FOR))
 
@@ -65,13 +64,13 @@ static const struct {
 	[FAULT_DROP] = { "drop", NULL, REQUESTS | PICKED | LASTING },
 	[FAULT_DROP_PACKETS] = { "drop-packets", NULL, PROCESSES | W(QP) | PICKED | LASTING },
 	[FAULT_FAIL_REG] = { "fail-reg", NULL, W(ERRNO) | PROCESSES | PICKED | LASTING },
-	[FAULT_PARTITION] = { "partition", NULL, W(PEER) | LINKS | PROCESSES | LASTING },
+	[FAULT_PARTITION] = { "partition", NULL, W(PEER) | W(PEER_HOST) | PROCESSES | LASTING },
 	[FAULT_PORT_DOWN] = { "port", "down", PORTS | LASTING },
 	[FAULT_DEVICE_REMOVAL] = { "device", "remove", PORTS | LASTING },
 	[FAULT_QP_ERROR] = { "qp-error", NULL, PROCESSES | W(QP) | W(AFTER) },
 	[FAULT_ADDR_CHANGE] = { "addr-change", NULL, W(HOST) | W(INTERFACE) | W(AFTER) },
 	[FAULT_POWER_OFF] = { "power", "off", W(HOST) | LASTING },
-	[FAULT_BANDWIDTH] = { "bandwidth", NULL, W(RATE) | LINKS | LASTING },
+	[FAULT_BANDWIDTH] = { "bandwidth", NULL, W(RATE) | PORTS | W(PEER_HOST) | LASTING },
 };
 
 /* A list of them ends with an empty one. A value is printed in the first that divides it. */
@@ -225,7 +224,7 @@ static const char *after_host(const char *text)
 {
 	size_t len = strlen(HOST_NAME_PREFIX);
 
-	return text && !strncmp(text, HOST_NAME_PREFIX, len) ? text + len : NULL;
+	return !strncmp(text, HOST_NAME_PREFIX, len) ? text + len : NULL;
 }
 
 /* Moves *@text past a host's number or name. Returns zero if there is none. */
@@ -623,7 +622,7 @@ static bool parse_sides(char *const *texts, struct fault_spec *spec, struct faul
 {
 	static const enum word sides[] = { WORD_HOST, WORD_PEER_HOST };
 
-	for (size_t i = 0; i < ARRAY_SIZE(sides) && after_host(*texts); i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(sides) && *texts && after_host(*texts); i++) {
 		texts += !*after_host(*texts);
 		if (!parse_value("host", *texts++, sides[i], spec, why))
 			return false;
@@ -649,7 +648,7 @@ bool fault_parse(char *const *texts, struct fault_spec *spec, struct fault_text 
 	second = types[spec->type].second;
 	if (second && (!*texts || strcmp(*texts++, second) != 0))
 		return refuse(why, "the rule is '%s %s'", name, second);
-	if (spec->type == FAULT_PARTITION && after_host(*texts))
+	if (spec->type == FAULT_PARTITION && *texts && after_host(*texts))
 		return parse_sides(texts, spec, why) && fault_check(spec, why);
 	operand = types[spec->type].words & OPERANDS;
 	if (operand && !parse_value(name, *texts++, __builtin_ctz(operand), spec, why))

@@ -83,6 +83,7 @@ static void wrong_rules_are_explained(void **state)
 		{ "port down host 3-", "not '3-'" },
 		{ "power off dev umbra0", "power off takes no 'dev'" },
 		{ "power off", "power needs a host" },
+		{ "partition", "partition needs a PID or an IP address, or a host" },
 		{ "partition host", "host needs a host's number" },
 		{ "partition host 1-3 host 3", "both sides" },
 		{ "partition host 1 host 2 host 3", "host is given twice" },
