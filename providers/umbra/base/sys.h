@@ -98,7 +98,7 @@ static inline int sys_await_signal(void)
 
 	sem_init(&never, 0, 0);
 	sem_wait(&never);
-	return errno;
+	return EINTR;
 }
 
 static inline void cpu_relax(void)

@@ -5,8 +5,10 @@
  */
 #include <arpa/inet.h>
 #include <infiniband/ib.h>
-#include <stdio.h>
+#include <spawn.h>
 #include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "system/cm/common.h"
 
@@ -26,9 +28,14 @@ static bool is_infiniband(void)
 	return !strcmp(adapter, "connectx-ib");
 }
 
+static const char *name_of(const struct rdma_cm_id *id)
+{
+	return ibv_get_device_name(id->verbs->device);
+}
+
 static int device_of(const struct rdma_cm_id *id)
 {
-	const char *name = ibv_get_device_name(id->verbs->device);
+	const char *name = name_of(id);
 
 	return name[strlen(name) - 1] - '0';
 }
@@ -59,14 +66,17 @@ static struct ibv_qp_attr attr_of(const struct rdma_cm_id *id)
 	return attr;
 }
 
-static void fault(const char *words)
+static void run_umbra(const char *const *argv)
 {
-	char *command;
+	int status;
+	pid_t pid;
 
-	expect_true(asprintf(&command, "%s fault %s >/dev/null", umbra, words) > 0);
-	expect_ok(system(command));
-	free(command);
+	expect_ok(posix_spawn(&pid, argv[0], NULL, NULL, (char *const *)argv, environ));
+	expect_eq(waitpid(pid, &status, 0), pid);
+	expect_eq(status, 0);
 }
+
+#define fault(...) run_umbra((const char *const[]){ umbra, "fault", __VA_ARGS__, NULL })
 
 static void listen_everywhere(struct side *side, void *arg)
 {
@@ -482,7 +492,7 @@ static void a_port_that_goes_down_loses_its_groups(struct side *side, void *arg)
 	in_other(join_group);
 	join(id, address(GROUP, 0));
 	join(bound_id(RDMA_PS_UDP, OURS_1, 0), address(GROUP, 0));
-	fault("port down host 1 dev mlx5_0");
+	fault("port", "down", "host", "1", "dev", name_of(id));
 	expect_eq(take_event(MULTICAST_ERROR, -ENETRESET).cm.id, id);
 	expect_no_event();
 	in_other(hear_nothing);
@@ -498,13 +508,13 @@ static void lose_device_1(struct side *side, void *arg)
 static void a_removal_reaches_only_the_ids_of_its_device(struct side *side, void *arg)
 {
 	struct rdma_cm_id *id;
+	const char *name;
 
 	in_other(listen_everywhere);
 	call_other(routed_id(RDMA_PS_TCP, THEIRS_0));
-	call_other(routed_id(RDMA_PS_TCP, THEIRS_1));
+	name = name_of(call_other(routed_id(RDMA_PS_TCP, THEIRS_1)));
 	id = routed_id(RDMA_PS_TCP, THEIRS_0);
-	fault(strcmp(adapter, "umbra") ? "device remove host 2 dev mlx5_1" :
-					 "device remove host 2 dev umbra1");
+	fault("device", "remove", "host", "2", "dev", name);
 	in_other(lose_device_1);
 	greet_other(call_other(id), NULL);
 	fault("clear");
@@ -515,7 +525,7 @@ static void a_partition_stops_lookups_and_requests_until_it_heals(struct side *s
 	struct rdma_cm_id *id = routed_id(RDMA_PS_TCP, THEIRS_0), *late = new_id(RDMA_PS_TCP);
 
 	in_other(listen_everywhere);
-	fault("partition host 1 host 2");
+	fault("partition", "host", "1", "host", "2");
 	add_qp(id);
 	expect_ok(rdma_connect(id, NULL));
 	expect_ok(rdma_resolve_addr(late, NULL, address(THEIRS_1, PORT), 5));

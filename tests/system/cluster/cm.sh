@@ -27,7 +27,7 @@ u run --host 2 true
 wait_until has_listeners 2
 rows=$(u show cm --json)
 expect_match "the wildcard listener" '"0\.0\.0\.0:7174".*"host": 1, "device": "-"' "$rows"
-expect_match "the bound one" '"127\.101\.0\.2:7174".*"host": 2, "device": "(umbra|mlx5_)1"' "$rows"
+expect_match "the bound one" '"127\.101\.0\.2:7174".*"host": 2, "device": "[a-z0-9_]+1"' "$rows"
 
 # listed HOST: the device's number and the address of each id that iproute2 finds there.
 listed() {

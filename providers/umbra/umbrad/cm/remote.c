@@ -12,22 +12,6 @@
 #include "umbrad/roce/socket.h"
 #include "umbrad/roce/wire.h"
 
-static union ibv_gid to_gid(const struct in6_addr *ip)
-{
-	union ibv_gid gid;
-
-	memcpy(gid.raw, ip, sizeof(gid.raw));
-	return gid;
-}
-
-static struct in6_addr to_ip(union ibv_gid gid)
-{
-	struct in6_addr ip;
-
-	memcpy(&ip, gid.raw, sizeof(ip));
-	return ip;
-}
-
 /* Asks the system for its route to @dst, and so for its choice of a source. It sends nothing. */
 static int probe(const struct in6_addr *dst, uint32_t scope, struct in6_addr *src)
 {
@@ -52,7 +36,7 @@ static int probe(const struct in6_addr *dst, uint32_t scope, struct in6_addr *sr
 
 static bool can_reach(const struct wire_address *from, const struct in6_addr *dst, uint32_t scope)
 {
-	struct in6_addr src = to_ip(from->gid);
+	struct in6_addr src = ip_of_gid(from->gid);
 
 	if (IN6_IS_ADDR_V4MAPPED(&src) != IN6_IS_ADDR_V4MAPPED(dst))
 		return false;
@@ -66,13 +50,13 @@ static const struct wire_address *choose_source(const struct in6_addr *dst, uint
 	struct in6_addr src;
 
 	if (!probe(dst, scope, &src))
-		from = wire_address_of(to_gid(&src));
+		from = wire_address_of(gid_of_ip(&src));
 	if (from)
 		return from;
 	for (unsigned int i = 0; (from = wire_address_at(i)); i++) {
 		struct in6_addr loopback = ip_loopback(dst);
 
-		src = to_ip(from->gid);
+		src = ip_of_gid(from->gid);
 		if (can_reach(from, dst, scope) && !IN6_ARE_ADDR_EQUAL(&src, &loopback) &&
 		    IN6_IS_ADDR_LINKLOCAL(&src) == IN6_IS_ADDR_LINKLOCAL(dst))
 			break;
@@ -90,26 +74,30 @@ static int remote_route(unsigned int host, struct in6_addr *src, const struct in
 	struct host_route route;
 	int err;
 
+	if (host || port_is_infiniband(path->sport)) {
+		umbra_log(UMBRA_LOG_WARN, "%s is outside the fabric, which %s cannot leave",
+			  gid_address_text(gid_of_ip(dst)).text,
+			  host ? "hosts other than the first" : "InfiniBand");
+		return ENXIO;
+	}
 	if (bound)
-		from = wire_address_of(to_gid(src));
+		from = wire_address_of(gid_of_ip(src));
 	else if (wire_address_at(0))
 		from = choose_source(dst, path->scope);
-	if (from && port_host(from->port) != host)
-		from = NULL;
 	if (!from || !can_reach(from, dst, path->scope)) {
 		umbra_log(UMBRA_LOG_WARN,
 			  "%s is on another host, and needs a source that was given to --wire",
-			  gid_address_text(to_gid(dst)).text);
+			  gid_address_text(gid_of_ip(dst)).text);
 		err = needs_route ? route_find(NULL, dst, (int)path->scope, &route) : 0;
 		return err ? err : ENXIO;
 	}
 	path->sport = from->port;
-	path->sgid = to_ip(from->gid);
+	path->sgid = ip_of_gid(from->gid);
 	err = route_find(&path->sgid, dst, from->ifindex, &route);
 	if (err)
 		return needs_route ? err : EINPROGRESS;
 	if (route.neighbour == NEIGHBOUR_UNKNOWN)
-		wire_solicit(wire_socket_between(from->gid, to_gid(dst)), to_gid(dst));
+		wire_solicit(wire_socket_between(from->gid, gid_of_ip(dst)), gid_of_ip(dst));
 	if (route.neighbour != NEIGHBOUR_KNOWN)
 		return EINPROGRESS;
 	*src = path->sgid;
@@ -122,8 +110,8 @@ static int remote_route(unsigned int host, struct in6_addr *src, const struct in
 static void remote_send(const struct cm_path *path, const struct cm_msg *msg)
 {
 	const struct roce_route route = {
-		.sgid = to_gid(&path->sgid),
-		.dgid = to_gid(&path->dgid),
+		.sgid = gid_of_ip(&path->sgid),
+		.dgid = gid_of_ip(&path->dgid),
 		.traffic_class = path->traffic_class,
 		.hop_limit = path->hop_limit,
 	};
@@ -153,8 +141,8 @@ static void receive(const struct roce_route *route, const uint8_t *mad, size_t l
 	struct cm_path path = {
 		.transport = &cm_remote_transport,
 		.sport = ours->port,
-		.sgid = to_ip(route->dgid),
-		.dgid = to_ip(route->sgid),
+		.sgid = ip_of_gid(route->dgid),
+		.dgid = ip_of_gid(route->sgid),
 		.mtu = ours->mtu,
 		.hop_limit = CM_HOP_LIMIT,
 	};
