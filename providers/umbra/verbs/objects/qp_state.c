@@ -101,9 +101,10 @@ static void share_address(struct umbra_qp *qp, const struct ibv_ah_attr *attr)
 	shm->hop_limit = path.hop_limit;
 	shm->dlid = path.dlid;
 	shm->sl = path.sl;
-	shm->framing = path.framing;
 	shm->remote = !framing_has_lids(path.framing) &&
 		      port_resolve(qp->ctx->view->fabric, port_of(qp), dgid, NULL) != DEST_LOCAL;
+	/* The wire has only RoCE v2, whichever type the GID is of. */
+	shm->framing = shm->remote ? FRAMING_ROCE_V2 : path.framing;
 	if (shm->remote && qp->rq.cq)
 		umbra_channel_bypass_mailbox(&qp->rq.cq->comp);
 }
