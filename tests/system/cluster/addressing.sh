@@ -45,7 +45,7 @@ expect_frames() {
 
 u up --adapter connectx-ib --hosts 2 --devices 2
 u run -- "$program" 'ib_*'
-# That one's domain is a file, which may stay behind.
+# The XRC ping-pong shares its domain through this file, and may leave it behind.
 # shellcheck disable=SC2034 # for cleanup
 [[ -e /tmp/xrc_domain ]] || leftovers=(/tmp/xrc_domain)
 for transport in uc srq xsrq; do
@@ -53,6 +53,9 @@ for transport in uc srq xsrq; do
 done
 ping_pong --capture=rc.pcap ibv_rc_pingpong --size 8 --sl 3
 ping_pong --capture=ud.pcap ibv_ud_pingpong --size 8 --gid-idx 0
+# Between the second devices. Nobody listens, so the REQ gets a REJ.
+! u run --host 2 --capture cm.pcap -- rping -c -a 127.101.0.1 -C 1 >client 2>&1 ||
+	fail "rping has found a server"
 u down
 
 u up --adapter connectx-roce --hosts 2 --devices 2
@@ -61,14 +64,17 @@ ping_pong --capture=v1.pcap ibv_rc_pingpong --size 8 --gid-idx 0 --ib-dev mlx5_1
 u down
 
 # A file has one header, of 24 bytes.
-cat rc.pcap <(tail -c +25 ud.pcap) >ib.pcap
-expect_frames ib.pcap .lrh.{slid,dlid,sl,lnh,pktlen} .grh.paylen .bth.{opcode,p_key} frame.len <<-END
+cat rc.pcap <(tail -qc +25 ud.pcap cm.pcap) >ib.pcap
+expect_frames ib.pcap .lrh.{slid,dlid,sl,lnh,pktlen} .grh.paylen .bth.{opcode,p_key} frame.len \
+	.mad.attributeid <<-END
 	2 4 0 0x03 20 32 100 65535 82
 	2 4 3 0x02 7 17 65535 30
 	2 4 3 0x02 8 4 65535 34
+	3 5 0 0x02 72 100 65535 290 0x0012
 	4 2 0 0x03 20 32 100 65535 82
 	4 2 3 0x02 7 17 65535 30
 	4 2 3 0x02 8 4 65535 34
+	5 3 0 0x02 72 100 65535 290 0x0010
 END
 expect_frames v1.pcap eth.{src,dst,type} .grh.paylen .bth.opcode <<-END
 	02:00:7f:65:00:01 02:00:7f:65:00:02 0x8915 20 17

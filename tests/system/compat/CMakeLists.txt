@@ -98,4 +98,18 @@ add_case(full qperf_all qperf qperf rc_bw rc_bi_bw rc_lat rc_rdma_read_bw rc_rdm
   rc_rdma_write_bw rc_rdma_write_lat rc_rdma_write_poll_lat rc_compare_swap_mr rc_fetch_add_mr
   ver_rc_compare_swap ver_rc_fetch_add)
 
+foreach(host 1 2)
+  add_case(full infiniband_qperf_${host} qperf infiniband ${host} qperf
+    rc_bw rc_bi_bw rc_lat rc_rdma_read_bw rc_rdma_read_lat rc_rdma_write_bw rc_rdma_write_lat
+    rc_rdma_write_poll_lat rc_compare_swap_mr rc_fetch_add_mr ver_rc_compare_swap ver_rc_fetch_add
+    uc_bw uc_bi_bw uc_lat uc_rdma_write_bw uc_rdma_write_lat uc_rdma_write_poll_lat
+    ud_bw ud_bi_bw ud_lat)
+  foreach(measure bw lat)
+    add_case(full infiniband_perftest_${measure}_${host} ib_send_bw infiniband ${host} perftest
+      ib_send_${measure} ib_write_${measure} ib_read_${measure} ib_atomic_${measure}
+      "ib_send_${measure} -c UC" "ib_write_${measure} -c UC" "ib_send_${measure} -c UD")
+  endforeach()
+endforeach()
+add_case(quick infiniband_perftest ib_write_bw infiniband 2 perftest ib_write_bw)
+
 add_case(quick qemu qemu-system-x86_64 qemu)
