@@ -258,15 +258,17 @@ static void choose_host(struct side *side)
 		enter_host(side->config.host);
 }
 
-/* Only the first device of RoCE has an address that is known beforehand. */
+/* Only the first device has a GID 0 that is known beforehand, and not if it is link-local. */
 static void find_address(struct side *side)
 {
 	struct ibv_port_attr port;
+	union ibv_gid first;
 
 	expect_ok(ibv_query_port(side->context, PORT, &port));
 	side->lid = port.lid;
-	if (side->lid || side->config.host || side->config.device)
-		expect_ok(ibv_query_gid(side->context, PORT, 0, &side->gid));
+	expect_ok(ibv_query_gid(side->context, PORT, 0, &first));
+	if (first.raw[0] == 0xfe || side->config.host || side->config.device)
+		side->gid = first;
 	side->attr.ah_attr.grh.dgid = side->gid;
 	side->attr.ah_attr.dlid = side->lid;
 }

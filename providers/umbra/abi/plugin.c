@@ -26,12 +26,12 @@ void abi_uninit_context(struct verbs_context *context)
 
 static struct verbs_context *open_device(struct ibv_device *device, int cmd_fd, void *data)
 {
-	return open_context(device, cmd_fd);
+	return open_context(device, cmd_fd, false);
 }
 
 static struct verbs_context *import_device(struct ibv_device *device, int cmd_fd)
 {
-	struct verbs_context *verbs = open_context(device, cmd_fd);
+	struct verbs_context *verbs = open_context(device, cmd_fd, true);
 
 	/* If this fails, so does libibverbs' own ioctl, and it closes the context. */
 	if (verbs)

@@ -4,6 +4,7 @@
 #define UMBRA_ABI_PLUGIN_H
 
 #include <infiniband/verbs.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -208,7 +209,7 @@ void abi_uninit_context(struct verbs_context *context);
  * async_fd with the result of the ioctl UVERBS_METHOD_ASYNC_EVENT_ALLOC on @cmd_fd, and closes the
  * context if that fails.
  */
-typedef struct verbs_context *abi_open_fn(struct ibv_device *device, int cmd_fd);
+typedef struct verbs_context *abi_open_fn(struct ibv_device *device, int cmd_fd, bool is_import);
 
 /*
  * For the plugin's constructor. Registers the provider if it fits the libibverbs in this process,

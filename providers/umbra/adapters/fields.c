@@ -58,10 +58,9 @@ const struct field adapter_fields[] = {
 	{ FIELD(active_width), SYNTAX_WIDTH, FIELD_OF_PORT },
 	{ FIELD(active_speed), SYNTAX_SPEED, FIELD_OF_PORT },
 
-	/* ibv_devinfo does not print these. */
-	{ FIELD(max_inline_data), SYNTAX_NUMBER, FIELD_LIMIT },
-	{ FIELD(lacks), SYNTAX_FEATURES, 0 },
-	{ "keys", MEMBER(separate_keys), SYNTAX_KEYS, 0 },
+	{ FIELD(max_inline_data), SYNTAX_NUMBER, FIELD_OF_FILE | FIELD_LIMIT },
+	{ FIELD(lacks), SYNTAX_FEATURES, FIELD_OF_FILE },
+	{ "keys", MEMBER(separate_keys), SYNTAX_KEYS, FIELD_OF_FILE },
 	{ 0 },
 };
 
@@ -91,6 +90,11 @@ void field_set(struct adapter *adapter, const struct field *field, uint64_t valu
 		*(uint64_t *)member = value;
 	else
 		*(uint32_t *)member = value;
+}
+
+void field_copy(struct adapter *to, const struct adapter *from, const struct field *field)
+{
+	memcpy((char *)to + field->offset, (const char *)from + field->offset, field->size);
 }
 
 uint64_t field_within_reach(const struct field *field, uint64_t value)

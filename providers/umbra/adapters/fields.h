@@ -27,6 +27,7 @@ enum field_syntax {
 #define FIELD_NOT_ZERO (1u << 2)
 #define FIELD_OPTIONAL (1u << 3) /* `ibv_devinfo -v` prints it only if the adapter has it */
 #define FIELD_OF_PORT (1u << 4)
+#define FIELD_OF_FILE (1u << 5) /* ibv_devinfo never prints it, and it holds for all devices */
 
 struct field {
 	const char *name;
@@ -55,6 +56,8 @@ const struct field *field_find(const char *name);
 /* These two are for numbers. @value must fit. */
 uint64_t field_get(const struct adapter *adapter, const struct field *field);
 void field_set(struct adapter *adapter, const struct field *field, uint64_t value);
+
+void field_copy(struct adapter *to, const struct adapter *from, const struct field *field);
 
 /* The most that Umbra has of @value, which may be all of it. */
 uint64_t field_within_reach(const struct field *field, uint64_t value);

@@ -42,9 +42,10 @@ struct reader {
 
 	bool in_device; /* and not in the rest of a terminal's session */
 	bool is_ofed; /* of MLNX_OFED 4, which adds many lines of free text */
-	char last_key[MAX_LINE];
+	bool after_max_ops;
 	const struct field *open_flags; /* to which the following lines add */
 	struct listing current;
+	struct listing file; /* has only `like`, and the fields that hold for all devices */
 
 	struct listing *chosen;
 	bool has_chosen;
@@ -80,22 +81,22 @@ static void end_port(struct reader *reader)
 	reader->has_chosen = true;
 }
 
-/* A device's first line is `like`, its `hca_id`, or the one and then the other. */
+/* At an `hca_id`, or at a `like` that stands for one. */
 static void begin_device(struct reader *reader)
 {
-	if (strcmp(reader->last_key, "like") != 0) {
+	if (*reader->current.device) {
 		end_port(reader);
 		memset(&reader->current, 0, sizeof(reader->current));
-		reader->current.line = reader->line;
 	}
+	reader->current.line = reader->line;
 	reader->in_device = true;
 }
 
 static bool take_like(struct reader *reader, const char *value)
 {
-	struct listing *listing = &reader->current;
+	struct listing *listing = &reader->file;
 
-	if (!reader->in_device)
+	if (!reader->current.line)
 		begin_device(reader);
 	snprintf(listing->like, sizeof(listing->like), "%s", value);
 	listing->like_line = reader->line;
@@ -182,12 +183,12 @@ static const struct {
 static bool take_field(struct reader *reader, const struct field *field, const char *key,
 		       const char *value)
 {
-	struct listing *listing = &reader->current;
+	struct listing *listing = field->traits & FIELD_OF_FILE ? &reader->file : &reader->current;
 	const char *expected;
 	int err;
 
 	/* The capabilities of tag matching have a max_sge of their own. */
-	if (!strcmp(key, "max_sge") && !strcmp(reader->last_key, "max_ops"))
+	if (!strcmp(key, "max_sge") && reader->after_max_ops)
 		return true;
 	/* Some drivers leave the extended flags empty. */
 	if (!strcmp(key, "device_cap_flags_ex") && !strcmp(value, "0x0"))
@@ -273,8 +274,9 @@ static bool ends_output(const char *line)
 	return !strncmp(line, "```", 3) || strstr(line, "ibv_devinfo");
 }
 
-static bool take_line(struct reader *reader, char *line)
+static bool take_line(struct reader *reader, const char *line)
 {
+	const struct field *field;
 	char key[MAX_LINE];
 	const char *value;
 	bool ok;
@@ -282,21 +284,23 @@ static bool take_line(struct reader *reader, char *line)
 	if (!*line || *line == '#' || !strcmp(line, "..."))
 		return true;
 	value = split(line, key);
-	if (!value || (strcmp(key, "hca_id") != 0 && strcmp(key, "like") != 0)) {
-		if (!(value && field_find(key)) && ends_output(line))
-			reader->in_device = false;
-		if (!reader->in_device && value && field_find(key))
+	field = value ? field_find(key) : NULL;
+	if (field) {
+		if (!reader->in_device && field->syntax != SYNTAX_DEVICE &&
+		    !(field->traits & FIELD_OF_FILE))
 			return say(reader,
 				   "%s belongs to no device: put it below a line hca_id or like",
 				   key);
+	} else if (!value || strcmp(key, "like") != 0) {
+		reader->in_device = reader->in_device && !ends_output(line);
 		if (!reader->in_device)
 			return true;
+		if (!value)
+			return take_words(reader, line);
 	}
-	if (!value)
-		return take_words(reader, line);
 	reader->open_flags = NULL;
 	ok = take_pair(reader, key, value);
-	strcpy(reader->last_key, key);
+	reader->after_max_ops = !strcmp(key, "max_ops");
 	return ok;
 }
 
@@ -328,6 +332,16 @@ static const char *next_line(const char *text, char line[MAX_LINE])
 	return end + (*end == '\n');
 }
 
+static void add_file_lines(struct listing *listing, const struct listing *file)
+{
+	for (const struct field *field = adapter_fields; field->name; field++)
+		if (file->given & field_bit(field))
+			field_copy(&listing->values, &file->values, field);
+	listing->given |= file->given;
+	memcpy(listing->like, file->like, sizeof(file->like));
+	listing->like_line = file->like_line;
+}
+
 bool listing_read(const char *text, struct listing *listing, listing_report_fn *report, void *user)
 {
 	struct reader reader = { .report = report, .user = user, .chosen = listing };
@@ -346,6 +360,7 @@ bool listing_read(const char *text, struct listing *listing, listing_report_fn *
 			&reader,
 			"it has no line hca_id, with which the output of `ibv_devinfo -v` begins");
 	}
+	add_file_lines(listing, &reader.file);
 	reader.line = listing->line;
 	if (reader.ports_differ)
 		say(&reader, "the file's ports differ; imitating port %s of %s", listing->port,

@@ -56,8 +56,7 @@ static void apply(struct adapter *adapter, const char *name, const struct listin
 	for (const struct field *field = adapter_fields; field->name; field++)
 		if (listing->given & field_bit(field) ||
 		    (listing->is_complete && field->traits & FIELD_OPTIONAL))
-			memcpy((char *)adapter + field->offset,
-			       (const char *)&listing->values + field->offset, field->size);
+			field_copy(adapter, &listing->values, field);
 	memset(adapter->name, 0, sizeof(adapter->name));
 	snprintf(adapter->name, sizeof(adapter->name), "%s", name);
 	adapter->gid_layout = choose_gid_layout(listing, adapter->gid_layout);

@@ -24,6 +24,8 @@ static char device[IBV_SYSFS_NAME_MAX];
 
 #define DEVICE "-d", device
 #define SMALL DEVICE, "-F", "-s", "8"
+/* For an adapter that it knows, perftest would ask for more inline data than an E810 has. */
+#define INLINE SMALL, "-I", "8"
 #define LARGE DEVICE, "-F", "-s", "65536", "-n", "5000", "--report_gbits"
 
 static const char *const devinfo[] = { "ibv_devinfo", DEVICE, NULL };
@@ -38,8 +40,8 @@ static const struct trial {
 	  "4 KiB",
 	  &round_trip,
 	  false },
-	{ { "ib_send_lat", SMALL }, "8 B", &latency, false },
-	{ { "ib_write_lat", SMALL }, "8 B", &latency, false },
+	{ { "ib_send_lat", INLINE }, "8 B", &latency, false },
+	{ { "ib_write_lat", INLINE }, "8 B", &latency, false },
 	{ { "ib_read_lat", SMALL }, "8 B", &latency, false },
 	{ { "ib_atomic_lat", DEVICE, "-F" }, "8 B", &latency, true },
 	{ { "ib_send_bw", LARGE }, "64 KiB", &bandwidth, false },

@@ -123,7 +123,7 @@ static const struct umbra_ops umbra_ops = {
 	.unimport_pd = umbra_unimport_pd,
 };
 
-static struct verbs_context *open_context(struct ibv_device *device, int cmd_fd)
+static struct verbs_context *open_context(struct ibv_device *device, int cmd_fd, bool is_import)
 {
 	struct umbra_context *ctx;
 	int err;
@@ -135,6 +135,11 @@ static struct verbs_context *open_context(struct ibv_device *device, int cmd_fd)
 		return umbra_refuse_null(ENOMEM, "ibv_open_device: out of memory");
 	ctx->dv.ops = &umbra_dv_ops;
 	err = umbra_context_init(ctx);
+	if (!err && is_import) {
+		err = umbra_require(&ctx->dv.verbs.context, "ibv_import_device", FEATURE_IMPORT);
+		if (err)
+			umbra_context_cleanup(ctx);
+	}
 	if (!err) {
 		struct ibv_context *context = &ctx->dv.verbs.context;
 

@@ -89,6 +89,11 @@ add_case(full cluster_openmpi_ib mpiexec.openmpi cluster openmpi-ucx connectx-ib
 add_case(full cluster_openib mpiexec.openmpi cluster openmpi-openib connectx-ib 2 1)
 add_case(full cluster_ucx ucx_perftest cluster ucx connectx-ib 2 1)
 
+foreach(adapter connectx-ib connectx-roce e810 rxe)
+  add_case(full pyverbs_${adapter} env ../pyverbs/run --adapter ${adapter})
+endforeach()
+add_case(quick adapters ucx_info adapters)
+
 add_case(quick fio_write fio fio write)
 add_case(full fio_read fio fio read)
 add_case(full fio_send fio fio send)

@@ -64,7 +64,9 @@ def must_pass():
 
 
 def main():
-    patterns = sys.argv[1:] or [""]
+    # Under an adapter profile, the tests of what it lacks skip themselves.
+    may_skip = sys.argv[1:2] == ["--may-skip"]
+    patterns = sys.argv[1 + may_skip:] or [""]
     del sys.argv[1:]
     faulthandler.enable()
     # The tests count on it, and it is no longer the default from Python 3.14 on.
@@ -88,6 +90,8 @@ def main():
     }
     failed = {name for name, outcome in outcomes.items() if outcome == "fail"}
     passed = {name for name, outcome in outcomes.items() if outcome == "pass"}
+    if may_skip:
+        required -= {name for name, outcome in outcomes.items() if outcome == "skip"}
     wrong = sorted((required - passed | failed) - {EXCUSED})
     for name in sorted(passed - required - {EXCUSED}):
         print(f"note: {name} passes, and belongs in must-pass")

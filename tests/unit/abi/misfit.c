@@ -4,7 +4,7 @@
 
 #include "abi/plugin.h"
 
-static struct verbs_context *open_context(struct ibv_device *device, int cmd_fd)
+static struct verbs_context *open_context(struct ibv_device *device, int cmd_fd, bool is_import)
 {
 	abort();
 }
