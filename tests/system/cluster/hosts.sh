@@ -81,6 +81,16 @@ refused 2 "'-L' has no meaning" ssh -L 80:host3:80 host2 true
 refused 2 'no host given' ssh -x
 UMBRA_OWN_PORTS=yes refused 2 'use on or off' run true
 
+# As in Linux, localhost is no device's address. libfabric would give it to its peers.
+cm_listens() {
+	[[ $(u show cm) == *" LISTEN "* ]]
+}
+"${as_user[@]}" "$umbra" run --host 2 rping -s -a 127.0.0.1 -C 1 >/dev/null 2>&1 &
+wait_until cm_listens
+expect_match "the device of localhost" '"device": "-"' "$(u show cm --json)"
+with_rping_status u run --host 2 rping -c -a 127.0.0.1 -C 1
+wait $! || true
+
 listens_at() {
 	[[ $(ss -Htln "src $1") ]]
 }

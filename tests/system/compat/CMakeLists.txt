@@ -86,6 +86,7 @@ add_case(full cluster_mpich_16 mpiexec.mpich cluster mpich connectx-ib 16 2)
 add_case(full cluster_openmpi_16 mpiexec.openmpi cluster openmpi-ucx umbra 16 2)
 add_case(full cluster_openmpi_roce mpiexec.openmpi cluster openmpi-ucx connectx-roce 3 2)
 add_case(full cluster_openmpi_ib mpiexec.openmpi cluster openmpi-ucx connectx-ib 3 2)
+add_case(full cluster_ofi mpiexec.openmpi cluster openmpi-ofi umbra 3 1)
 add_case(full cluster_openib mpiexec.openmpi cluster openmpi-openib connectx-ib 2 1)
 add_case(full cluster_ucx ucx_perftest cluster ucx connectx-ib 2 1)
 

@@ -89,6 +89,12 @@ static int find_port(struct command *cmd, const union cm_addr *addr, struct cm_p
 	if (is_mapped(addr) || !locate_own(id->host, &ip, &local))
 		return command_refuse(cmd, EADDRNOTAVAIL, "%s is not an address of this host",
 				      addr_text(addr).text);
+	/*
+	 * Where the devices have other addresses, localhost gives none, as in Linux. libfabric binds
+	 * to it, and if that gives a device, it tells its peers to call there.
+	 */
+	if (host_find(1) && addr->family != AF_IB && ip_is_host_local(&ip))
+		return 0;
 	if (local.port->device->removals)
 		return command_refuse(cmd, ENODEV, "the device has been removed");
 	if (lacks_gid(addr, local.port))
