@@ -35,3 +35,7 @@ add_executable(cluster-adapter adapter.c)
 target_include_directories(cluster-adapter PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(cluster-adapter PRIVATE umbra-harness)
 umbra_add_script_test(cluster_adapters adapters.sh ARGS $<TARGET_FILE:cluster-adapter>)
+
+add_executable(cluster-umad umad.c)
+target_link_libraries(cluster-umad PRIVATE umbra-harness)
+umbra_add_script_test(cluster_diags diags.sh ARGS $<TARGET_FILE:cluster-umad>)

@@ -36,6 +36,7 @@ endfunction()
 
 umbra_add_fuzzer(control SOURCES control.c rig.c LIBRARIES umbrad-main RUNS 300)
 umbra_add_fuzzer(cm_commands SOURCES cm_commands.c rig.c LIBRARIES umbrad-main RUNS 300)
+umbra_add_fuzzer(mad SOURCES mad.c rig.c LIBRARIES umbrad-main RUNS 300)
 umbra_add_fuzzer(rings SOURCES rings.c scribble.c LIBRARIES umbra-engine umbra-harness umbradv
   RUNS 300 IN_FABRIC)
 umbra_add_fuzzer(cm SOURCES cm.c LIBRARIES umbrad-main)

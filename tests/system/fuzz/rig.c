@@ -86,15 +86,14 @@ static void ignore(struct loop_watch *watch, uint32_t events)
 {
 }
 
-void rig_start(void)
+void rig_start_with(const struct fabric_settings *settings)
 {
-	const struct fabric_settings settings = settings_default();
 	static struct loop_watch never_idle = { .ready = ignore };
 	int listener;
 
 	leave_network();
 	make_fabric();
-	fuzz_check(!loop_init() && !daemon_setup(&settings, 1) && !cm_init() && !netdev_init());
+	fuzz_check(!loop_init() && !daemon_setup(settings, 1) && !cm_init() && !netdev_init());
 	daemon_get();
 
 	never_idle.fd = eventfd(1, EFD_CLOEXEC);
@@ -105,6 +104,13 @@ void rig_start(void)
 	fuzz_check(!bind(listener, (struct sockaddr *)&address, sizeof(address)));
 	fuzz_check(!listen(listener, SOMAXCONN) &&
 		   !conn_listen(listener, device_default()->view, daemon_roles));
+}
+
+void rig_start(void)
+{
+	const struct fabric_settings settings = settings_default();
+
+	rig_start_with(&settings);
 }
 
 static void stop(struct loop_timer *timer)

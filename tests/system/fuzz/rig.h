@@ -4,9 +4,11 @@
 #define UMBRA_TESTS_FUZZ_RIG_H
 
 #include "proto/message.h"
+#include "runtime/settings.h"
 
 /* Exits with the status of a skipped test if there are no namespaces to be had. */
 void rig_start(void);
+void rig_start_with(const struct fabric_settings *settings);
 
 /* One turn of the daemon's loop: it reads one message of each caller, and fires the timers. */
 void rig_turn(void);

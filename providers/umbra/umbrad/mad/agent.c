@@ -27,7 +27,6 @@ struct agent {
 	struct ib_user_mad_reg_req2 reg;
 	uint32_t tid_high; /* the upper half of its requests' transaction ids */
 	RB_HEAD(send_tree, send) sends;
-	unsigned int num_sends;
 	LIST_ENTRY(agent) link;
 };
 
@@ -120,7 +119,7 @@ int agent_create(struct request *req, struct port *port, struct mad_inbox *inbox
 static void forget(struct send *send)
 {
 	RB_REMOVE(send_tree, &send->agent->sends, send);
-	send->agent->num_sends--;
+	send->agent->inbox->num_awaited--;
 	loop_timer_cancel(&send->timer);
 	free(send);
 }
@@ -242,9 +241,9 @@ int agent_send(struct request *req, struct agent *agent, const struct ib_user_ma
 	struct send *send;
 	int err;
 
-	if (agent->num_sends >= MAX_WAITING_SENDS)
-		return request_refuse(req, ENOMEM, "%u of the agent's sends wait for a response",
-				      agent->num_sends);
+	if (agent->inbox->num_awaited >= MAX_WAITING_SENDS)
+		return request_refuse(req, ENOMEM, "%u sends wait for a response",
+				      agent->inbox->num_awaited);
 	send = calloc(1, offsetof(struct send, mad) + max_u64(len, MAD_SIZE));
 	if (!send)
 		return request_refuse(req, ENOMEM, "the daemon has no memory for a MAD");
@@ -263,7 +262,7 @@ int agent_send(struct request *req, struct agent *agent, const struct ib_user_ma
 		free(send);
 		return err;
 	}
-	agent->num_sends++;
+	agent->inbox->num_awaited++;
 	transmit(send);
 	return 0;
 }

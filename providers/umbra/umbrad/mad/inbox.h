@@ -17,6 +17,8 @@ struct mad_inbox {
 	size_t header_len; /* of struct ib_user_mad_hdr, or of its older form */
 	STAILQ_HEAD(, mad_packet) backlog;
 	size_t backlog_bytes;
+	unsigned int
+		num_awaited; /* its agents' sends that have yet to be answered or to time out */
 };
 
 /* Gives the caller the program's end, which cannot send. Returns a positive errno. */

@@ -1,10 +1,29 @@
 // SPDX-License-Identifier: MIT
 #include "umbrad/mad/route.h"
 
+#include "umbrad/inject/faults.h"
 #include "umbrad/mad/agent.h"
 #include "umbrad/mad/pma.h"
 #include "umbrad/mad/sa.h"
 #include "umbrad/mad/sma.h"
+
+/* A partition acts as a fault in the switches' tables would, so directed routes cross it. */
+static bool arrives(const struct mad_address *address, struct node_port *at)
+{
+	const struct fault_end from = { .port = node_adapter(address->slid) };
+	const struct fault_end to = { .port = node_adapter(address->dlid) };
+
+	return subnet_forward(address->slid, address->dlid, at) &&
+	       !(from.port && to.port && faults_cut(from, to));
+}
+
+static void send_response(const struct mad_message *response)
+{
+	struct node_port at;
+
+	if (arrives(&response->address, &at) && node_adapter(at.lid))
+		agent_receive(node_adapter(at.lid), response);
+}
 
 void mad_respond(const struct mad_address *from, const struct mad *mad, size_t len)
 {
@@ -12,7 +31,7 @@ void mad_respond(const struct mad_address *from, const struct mad *mad, size_t l
 
 	response.address.slid = from->dlid;
 	response.address.dlid = from->slid;
-	mad_send(&response);
+	send_response(&response);
 }
 
 void mad_refuse(const struct mad_message *request, uint16_t status)
@@ -89,14 +108,10 @@ void mad_send(const struct mad_message *message)
 
 	if (hdr->base_version != MAD_BASE_VERSION)
 		return;
-	if (hdr->class == MAD_CLASS_SUBNET_DIRECTED) {
+	if (hdr->class == MAD_CLASS_SUBNET_DIRECTED)
 		send_directed(message);
-		return;
-	}
-	if (!subnet_forward(message->address.slid, message->address.dlid, &at))
-		return;
-	if (!mad_is_response(hdr))
+	else if (mad_is_response(hdr))
+		send_response(message);
+	else if (arrives(&message->address, &at))
 		receive_request(at, message);
-	else if (node_adapter(at.lid))
-		agent_receive(node_adapter(at.lid), message);
 }
