@@ -164,6 +164,14 @@ static const struct link_speed *speed_of(const struct adapter *adapter)
 	return speed;
 }
 
+uint32_t adapter_port_caps(const struct adapter *adapter)
+{
+	if (!adapter_is_infiniband(adapter))
+		return IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS;
+	return IBV_PORT_CM_SUP |
+	       (adapter->active_speed >= SPEED_FDR ? IBV_PORT_EXTENDED_SPEEDS_SUP : 0);
+}
+
 uint32_t adapter_rate(const struct adapter *adapter)
 {
 	return lanes_of(adapter) * speed_of(adapter)->lane_rate;

@@ -149,6 +149,12 @@ struct link_speed {
 extern const struct link_width link_widths[];
 extern const struct link_speed link_speeds[];
 
+/* The code of the first speed that InfiniBand calls extended. */
+#define SPEED_FDR 16
+
+/* A port's capability mask. */
+uint32_t adapter_port_caps(const struct adapter *adapter);
+
 /* The rate of a port, in 100 Mb/s. */
 uint32_t adapter_rate(const struct adapter *adapter);
 

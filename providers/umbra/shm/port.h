@@ -16,6 +16,9 @@
 /* On InfiniBand. The switch that has the subnet manager comes before the ports. */
 #define SM_LID 1
 #define FIRST_PORT_LID 2
+
+/* A packet lives for at most 4.096 us * 2^n. This is OpenSM's default. */
+#define SUBNET_TIMEOUT 18
 #define FIRST_MULTICAST_LID 0xc000
 #define PERMISSIVE_LID 0xffff
 

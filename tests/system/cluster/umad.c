@@ -269,6 +269,8 @@ static void a_request_reaches_its_server_and_is_repeated(void **state)
 	struct packet packet = request(LID_1, VENDOR, GET, 0), got;
 
 	packet.hdr.sl = 5;
+	/* A limited member of partition 1 reaches its full member. */
+	packet.hdr.pkey_index = 2;
 	packet.hdr.retries = 2;
 	expect_lost(client, packet);
 	for (int i = 0; i < 3; i++)
@@ -277,6 +279,7 @@ static void a_request_reaches_its_server_and_is_repeated(void **state)
 	expect_eq(be16toh(got.hdr.lid), LID_0);
 	expect_eq(be32toh(got.hdr.qpn), 1);
 	expect_eq(got.hdr.sl, 5);
+	expect_eq(got.hdr.pkey_index, 1);
 	expect_eq(got.hdr.length, HEADER + MAD);
 
 	/* Nothing waits for this response any more, so the next one is the first to be read. */
@@ -375,6 +378,8 @@ static void agents_refuse_with_a_status(void **state)
 	packet = request(LID_1, PERF, GET, PORT_COUNTERS);
 	packet.bytes[64 + 1] = 2;
 	expect_status(gsi, packet, 0x1c);
+	packet.hdr.pkey_index = 7;
+	expect_lost(gsi, packet);
 	expect_lost(gsi, request(NO_LID, PERF, GET, PORT_COUNTERS));
 	expect_lost(gsi, request(LID_1, SUBN, GET, PORT_INFO));
 	close(smi);

@@ -135,7 +135,7 @@ void agent_destroy(struct agent *agent)
 }
 
 /* Whether the send's QP, P_Key and GID let it arrive, if its LID does. */
-static bool is_deliverable(const struct send *send)
+static bool is_deliverable(const struct send *send, const struct mad_address *address)
 {
 	const uint32_t qpn = !mad_class_is_subnet(send->mad.hdr.class);
 	union ibv_gid dgid;
@@ -143,9 +143,8 @@ static bool is_deliverable(const struct send *send)
 	memcpy(&dgid, send->header.gid, sizeof(dgid));
 	if (send->agent->reg.qpn != qpn || be32toh(send->header.qpn) != qpn)
 		return false;
-	return !qpn ||
-	       (!send->header.pkey_index &&
-		(!send->header.grh_present || subnet_find_gid(dgid) == be16toh(send->header.lid)));
+	return !qpn || (address->pkey_index < IB_PKEY_TABLE_LEN &&
+			(!send->header.grh_present || subnet_find_gid(dgid) == address->dlid));
 }
 
 /* The response may come at once, and free @send. So it is a copy that travels. */
@@ -160,13 +159,16 @@ static void transmit(struct send *send)
 		.address = { .slid = FIRST_PORT_LID + send->agent->port->index,
 			     .dlid = be16toh(header->lid),
 			     .sl = header->sl & 0xf,
+			     .pkey_index = send->agent->reg.qpn ? subnet_match_pkey(subnet_pkey(
+									  header->pkey_index)) :
+								  0,
 			     .has_grh = header->grh_present,
 			     .traffic_class = header->traffic_class,
 			     .flow_label = be32toh(header->flow_label) & 0xfffff },
 		.mad = &copy.mad,
 		.len = send->len,
 	};
-	const bool deliverable = is_deliverable(send);
+	const bool deliverable = is_deliverable(send, &message.address);
 
 	memcpy(&copy, &send->mad, max_u64(send->len, MAD_SIZE));
 	if (header->timeout_ms)
@@ -278,6 +280,7 @@ static void deliver(struct agent *agent, const struct mad_message *message)
 		.qpn = htobe32(agent->reg.qpn),
 		.lid = htobe16(address->slid),
 		.sl = address->sl,
+		.pkey_index = address->pkey_index,
 	};
 
 	if (address->has_grh) {

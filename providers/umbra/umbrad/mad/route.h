@@ -10,6 +10,7 @@ struct mad_address {
 	uint16_t slid; /* a node's */
 	uint16_t dlid; /* any number */
 	uint8_t sl;
+	uint8_t pkey_index; /* the receiver's */
 	bool has_grh; /* and with it the rest */
 	uint8_t traffic_class;
 	uint32_t flow_label;

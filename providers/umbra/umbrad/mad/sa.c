@@ -178,7 +178,7 @@ static bool select_value(const struct table *table, enum path_component componen
 static bool describe_path(const struct table *table, const struct path_record *wanted,
 			  struct path_record *path)
 {
-	const struct adapter *adapter = device_adapter(device_default());
+	const struct adapter *adapter = subnet_adapter();
 	const uint32_t echoed = (asks(table, PATH_FLOW_LABEL) ? 0xfffff << 8 : 0) |
 				(asks(table, PATH_HOP_LIMIT) ? 0xff : 0);
 
@@ -187,15 +187,14 @@ static bool describe_path(const struct table *table, const struct path_record *w
 		.flow_label_and_hop_limit = wanted->flow_label_and_hop_limit & htobe32(echoed),
 		.traffic_class = asks(table, PATH_TRAFFIC_CLASS) ? wanted->traffic_class : 0,
 		.reversible_and_count = 0x80,
-		.pkey = htobe16(UMBRA_PKEY),
+		.pkey = asks(table, PATH_PKEY) ? wanted->pkey : htobe16(UMBRA_PKEY),
 		.qos_class_and_sl =
 			asks(table, PATH_SL) ? wanted->qos_class_and_sl & htobe16(0xf) : 0,
 		.mtu = SELECT_EXACTLY << SELECTOR_SHIFT | adapter->active_mtu,
 		.rate = SELECT_EXACTLY << SELECTOR_SHIFT | adapter_rate_code(adapter),
 		.packet_life = SELECT_EXACTLY << SELECTOR_SHIFT | SUBNET_TIMEOUT,
 	};
-	/* A P_Key's top bit is the kind of membership. */
-	if (asks(table, PATH_PKEY) && ((be16toh(wanted->pkey) ^ UMBRA_PKEY) & INT16_MAX))
+	if (subnet_match_pkey(be16toh(path->pkey)) == IB_PKEY_TABLE_LEN)
 		return false;
 	return select_value(table, PATH_MTU, wanted->mtu, rank_by_value, &path->mtu) &&
 	       select_value(table, PATH_RATE, wanted->rate, rank_by_rate, &path->rate) &&

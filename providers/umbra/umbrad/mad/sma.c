@@ -56,7 +56,9 @@ struct port_info {
 	uint8_t mtu_cap;
 	uint8_t stall_and_hoq_life;
 	uint8_t vls_and_enforcement;
-	__be16 violations[3];
+	__be16 m_key_violations;
+	__be16 pkey_violations;
+	__be16 qkey_violations;
 	uint8_t guid_cap;
 	uint8_t subnet_timeout;
 	uint8_t response_time;
@@ -92,8 +94,8 @@ static uint16_t get_node_description(struct node_port at, uint32_t modifier, voi
 
 static uint16_t get_node_info(struct node_port at, uint32_t modifier, void *data)
 {
-	const struct adapter *kind =
-		node_adapter(at.lid) ? device_adapter(device_default()) : &default_adapter;
+	/* A switch has the ids of no real one, whose private attributes tools would ask for. */
+	const struct adapter *kind = node_adapter(at.lid) ? subnet_adapter() : &default_adapter;
 	const struct node_info info = {
 		.base_version = MAD_BASE_VERSION,
 		.class_version = SMA_CLASS_VERSION,
@@ -102,8 +104,9 @@ static uint16_t get_node_info(struct node_port at, uint32_t modifier, void *data
 		.system_guid = htobe64(node_guid(at.lid)),
 		.node_guid = htobe64(node_guid(at.lid)),
 		.port_guid = node_gid(at.lid).global.interface_id,
-		.partition_cap = htobe16(1),
+		.partition_cap = htobe16(IB_PKEY_TABLE_LEN),
 		.device_id = htobe16(kind->vendor_part_id),
+		.revision = htobe32(kind->hw_ver),
 		.local_port_and_vendor =
 			htobe32((uint32_t)at.num << 24 | (kind->vendor_id & 0xffffff)),
 	};
@@ -139,12 +142,12 @@ static uint16_t get_guid_info(struct node_port at, uint32_t block, void *data)
 
 static void describe_link(struct port_info *info, struct node_port port)
 {
-	const struct adapter *adapter = device_adapter(device_default());
+	const struct adapter *adapter = subnet_adapter();
 	const bool up = !port.num || link_is_up(port);
 	const uint8_t down = node_adapter(port.lid) ? PHYS_DISABLED : PHYS_POLLING;
 	const uint8_t speed = min_u64(adapter->active_speed, SPEED_QDR), speeds = 2 * speed - 1;
 	/* Verbs number the speeds with one bit each, and the extended ones from FDR's. */
-	const uint8_t ext_speed = min_u64(adapter->active_speed >> 4, EXT_SPEED_NDR);
+	const uint8_t ext_speed = min_u64(adapter->active_speed / SPEED_FDR, EXT_SPEED_NDR);
 	const uint8_t ext_speeds = ext_speed ? 2 * ext_speed - 1 : 0;
 
 	info->width_enabled = info->width_supported = adapter->active_width | 1;
@@ -162,15 +165,20 @@ static void describe_link(struct port_info *info, struct node_port port)
 
 static void describe_end_port(struct port_info *info, uint16_t lid)
 {
+	const struct port *port = node_adapter(lid);
+	const uint32_t caps = adapter_port_caps(subnet_adapter()) & ~(port ? 0 : IBV_PORT_CM_SUP);
+
 	info->gid_prefix = node_gid(lid).global.subnet_prefix;
 	info->lid = htobe16(lid);
 	info->sm_lid = htobe16(SM_LID);
-	info->capabilities =
-		htobe32(IBV_PORT_EXTENDED_SPEEDS_SUP | (node_adapter(lid) ? IBV_PORT_CM_SUP : 0) |
-			(lid == SM_LID ? IBV_PORT_SM : 0));
+	info->capabilities = htobe32(caps | (lid == SM_LID ? IBV_PORT_SM : 0));
 	info->guid_cap = 1;
 	info->subnet_timeout = SUBNET_TIMEOUT;
 	info->response_time = MAD_RESPONSE_TIME;
+	if (!port)
+		return;
+	info->pkey_violations = htobe16(min_u64(port->shm->bad_pkeys, UINT16_MAX));
+	info->qkey_violations = htobe16(min_u64(port->shm->bad_qkeys, UINT16_MAX));
 }
 
 /* The modifier's top bit says that the asker knows of extended speeds. */
@@ -192,11 +200,13 @@ static uint16_t get_port_info(struct node_port at, uint32_t modifier, void *data
 /* The modifier has a switch's port above the block. Only port 0 has a table. */
 static uint16_t get_pkey_table(struct node_port at, uint32_t modifier, void *data)
 {
-	const __be16 pkey = htobe16(UMBRA_PKEY);
+	__be16 pkeys[IB_PKEY_TABLE_LEN];
 
 	if (node_adapter(at.lid) ? (uint16_t)modifier : modifier)
 		return MAD_STATUS_BAD_VALUE;
-	memcpy(data, &pkey, sizeof(pkey));
+	for (unsigned int i = 0; i < IB_PKEY_TABLE_LEN; i++)
+		pkeys[i] = htobe16(subnet_pkey(i));
+	memcpy(data, pkeys, sizeof(pkeys));
 	return 0;
 }
 

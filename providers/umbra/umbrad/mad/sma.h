@@ -17,9 +17,6 @@ enum sma_attribute {
 	SMA_SM_INFO = 0x20,
 };
 
-/* A packet lives for at most 4.096 us * 2^n, as under OpenSM's defaults. */
-#define SUBNET_TIMEOUT 18
-
 /* What a Get that has arrived @at a port would find. Returns a MAD's status. */
 uint16_t sma_get(struct node_port at, uint16_t attribute, uint32_t modifier,
 		 uint8_t data[SMP_DATA_SIZE]);

@@ -31,6 +31,15 @@ uint16_t subnet_top_lid(void)
 	return first_leaf_lid() + num_leaves() - 1;
 }
 
+unsigned int subnet_match_pkey(uint16_t pkey)
+{
+	unsigned int index = 0;
+
+	while (index < IB_PKEY_TABLE_LEN && !pkeys_match(pkey, subnet_pkey(index)))
+		index++;
+	return index;
+}
+
 struct port *node_adapter(uint16_t lid)
 {
 	return lid < FIRST_PORT_LID ? NULL : port_of_index(lid - FIRST_PORT_LID);

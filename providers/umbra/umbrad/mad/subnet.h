@@ -7,6 +7,7 @@
 #ifndef UMBRA_DAEMON_MAD_SUBNET_H
 #define UMBRA_DAEMON_MAD_SUBNET_H
 
+#include "shm/pkey.h"
 #include "shm/port.h"
 #include "umbrad/objects/device.h"
 
@@ -17,6 +18,20 @@ struct node_port {
 	uint16_t lid;
 	uint8_t num;
 };
+
+/* Every link is as fast as the adapters, and every node has their P_Keys. */
+static inline const struct adapter *subnet_adapter(void)
+{
+	return device_adapter(device_default());
+}
+
+static inline uint16_t subnet_pkey(uint32_t index)
+{
+	return pkey_at(device_default()->view->fabric, index);
+}
+
+/* The index by which a node accepts a packet with @pkey, or IB_PKEY_TABLE_LEN if it has none. */
+unsigned int subnet_match_pkey(uint16_t pkey);
 
 /* Every LID from 1 to this one is a node's. */
 uint16_t subnet_top_lid(void);

@@ -268,17 +268,14 @@ static int write_port(const struct port *port)
 	const bool ib = adapter_is_infiniband(device_adapter(port->device));
 	const struct sysfs_text lid =
 		format("0x%x", port_lid(port->device->view->fabric, port->shm));
+	const struct sysfs_text caps =
+		format("0x%08x", adapter_port_caps(device_adapter(port->device)));
 	const struct sysfs_text sm_lid = format("0x%x", ib ? SM_LID : 0);
 	const struct sysfs_file files[] = {
-		/* A CM; and on RoCE, GIDs that are IP addresses. */
-		{ "cap_mask", ib ? "0x00010000" : "0x04010000" },
-		{ "lid", lid.text },
-		{ "lid_mask_count", "0" },
-		{ "link_layer", ib ? "InfiniBand" : "Ethernet" },
-		{ "rate", rate.text },
-		{ "sm_lid", sm_lid.text },
-		{ "sm_sl", "0" },
-		{ 0 },
+		{ "cap_mask", caps.text }, { "lid", lid.text },
+		{ "lid_mask_count", "0" }, { "link_layer", ib ? "InfiniBand" : "Ethernet" },
+		{ "rate", rate.text },	   { "sm_lid", sm_lid.text },
+		{ "sm_sl", "0" },	   { 0 },
 	};
 	int err = put_files(port->sysfs.dir.text, files);
 

@@ -11,7 +11,6 @@
 
 #define PHYS_STATE_DISABLED 3
 #define PHYS_STATE_LINK_UP 5
-#define SUBNET_TIMEOUT 18 /* OpenSM's default */
 #define SPEED_NDR 128 /* the last that active_speed can hold */
 
 static struct ibv_device_attr device_attr(struct umbra_context *ctx)
@@ -99,7 +98,6 @@ static void describe_subnet(struct shm_fabric *fabric, struct shm_port *port,
 		return;
 	attr->link_layer = IBV_LINK_LAYER_INFINIBAND;
 	attr->flags = 0;
-	attr->port_cap_flags &= ~IBV_PORT_IP_BASED_GIDS;
 	attr->lid = port_lid(fabric, port);
 	attr->sm_lid = SM_LID;
 	attr->subnet_timeout = SUBNET_TIMEOUT;
@@ -124,9 +122,9 @@ int umbra_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_p
 	{
 		.state = down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE, .max_mtu = adapter->max_mtu,
 		.active_mtu = port_active_mtu(port), .gid_tbl_len = (int)adapter->gid_tbl_len,
-		.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
-		.max_msg_sz = adapter->max_msg_sz, .pkey_tbl_len = 1,
-		.max_vl_num = adapter->max_vl_num, .active_width = adapter->active_width,
+		.port_cap_flags = adapter_port_caps(adapter), .max_msg_sz = adapter->max_msg_sz,
+		.pkey_tbl_len = 1, .max_vl_num = adapter->max_vl_num,
+		.active_width = adapter->active_width,
 		.active_speed = min_u64(adapter->active_speed, SPEED_NDR),
 #if ABI_RELEASE >= 49
 		.active_speed_ex = adapter->active_speed,
