@@ -7,14 +7,18 @@
 #include "umbrad/mad/sa.h"
 #include "umbrad/mad/sma.h"
 
+static struct fault_end end_at(const struct port *port)
+{
+	return (struct fault_end){ .gid = port->gids.entry->gid.s6_addr, .port = port };
+}
+
 /* A partition acts as a fault in the switches' tables would, so directed routes cross it. */
 static bool arrives(const struct mad_address *address, struct node_port *at)
 {
-	const struct fault_end from = { .port = node_adapter(address->slid) };
-	const struct fault_end to = { .port = node_adapter(address->dlid) };
+	const struct port *from = node_adapter(address->slid), *to = node_adapter(address->dlid);
 
 	return subnet_forward(address->slid, address->dlid, at) &&
-	       !(from.port && to.port && faults_cut(from, to));
+	       !(from && to && faults_cut(end_at(from), end_at(to)));
 }
 
 static void send_response(const struct mad_message *response)
