@@ -12,6 +12,7 @@
 #include "system/fuzz/rig.h"
 #include "umbrad/mad/inbox.h"
 #include "umbrad/mad/route.h"
+#include "umbrad/port/counters.h"
 
 #define NODES 3
 #define HOSTS 130
@@ -164,6 +165,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 	settings.num_devices = 2;
 	settings.adapter.gid_layout = GIDS_INFINIBAND;
 	rig_start_with(&settings);
+	fuzz_check(!counters_init());
 	return 0;
 }
 
