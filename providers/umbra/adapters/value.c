@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -147,7 +148,7 @@ static bool read_text(const struct field *field, const char *text, char *member)
 	if (len >= field->size || (is_device && !isalpha((unsigned char)*text)))
 		return false;
 	memset(member, 0, field->size);
-	memcpy(member, text, len);
+	snprintf(member, field->size, "%.*s", (int)len, text);
 	return true;
 }
 

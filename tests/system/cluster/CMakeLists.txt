@@ -30,7 +30,6 @@ foreach(adapter umbra connectx-roce connectx-ib)
   umbra_add_script_test(cluster_cm_${adapter} cm.sh ARGS $<TARGET_FILE:cluster-cm> ${adapter})
 endforeach()
 
-
 add_executable(cluster-adapter adapter.c)
 target_include_directories(cluster-adapter PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(cluster-adapter PRIVATE umbra-harness)

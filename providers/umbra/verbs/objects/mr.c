@@ -118,7 +118,7 @@ static int describe_range(const char *verb, struct ibv_pd *ibpd, struct mkey_des
 		return umbra_refuse(EFAULT, "%s: the %zu bytes at %p are not all mapped %s", verb,
 				    length, addr, write ? "writable" : "readable");
 	if (write && umbra_profile_check_writing(ibpd->context, verb, desc))
-		return errno;
+		return EFAULT;
 	if (access & (ACCESS_REMOTE_WRITING | IBV_ACCESS_MW_BIND))
 		umbra_memcheck_define(desc->addr, length);
 	return umbra_memory_get(ctx, verb, &mapping, desc, pin);
