@@ -21,23 +21,30 @@ static void print_options(void)
 	options_print(up_options);
 }
 
-static int up(int argc, char **argv)
+static bool given[MAX_RUN_OPTIONS];
+
+static bool make_up(void)
 {
 	struct umbra_call call = { .op = UMBRA_TOOL_UP };
-	bool given[MAX_RUN_OPTIONS] = { 0 };
-	int status = options_take(argc, argv, up_options, true, given);
 	enum answer answer;
 	size_t started;
+
+	if (options_start(up_options, given, &started))
+		return false;
+	answer = ask_daemon(&call);
+	if (answer == ANSWER_NO_DAEMON)
+		cli_fail(EXIT_FAILURE, "the daemon has exited");
+	return answer == ANSWER_GIVEN;
+}
+
+static int up(int argc, char **argv)
+{
+	int status = options_take(argc, argv, up_options, true, given);
 
 	if (status)
 		return status;
 	cli_refuse_extra(argv[optind]);
-	if (!enter_fabric(getpid()) || options_start(up_options, given, &started))
-		return EXIT_FAILURE;
-	answer = ask_daemon(&call);
-	if (answer == ANSWER_NO_DAEMON)
-		cli_fail(EXIT_FAILURE, "the daemon has exited");
-	return answer == ANSWER_GIVEN ? EXIT_SUCCESS : EXIT_FAILURE;
+	return enter_fabric_for_up(make_up) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 const struct subcommand up_command = {
@@ -76,8 +83,11 @@ static int take_down(const struct umbra_fabric *fabric)
 
 	if (settings_load(fabric->fd, &settings) != EPROTONOSUPPORT && !settings.is_up)
 		return cli_fail(EXIT_SUCCESS, "no fabric is up in %s", fabric->path);
-	return stop_daemon(fabric) && configure_afresh(fabric, &fresh) ? EXIT_SUCCESS :
-									 EXIT_FAILURE;
+	if (!stop_daemon(fabric) || !configure_afresh(fabric, &fresh))
+		return EXIT_FAILURE;
+	/* The programs that have locked this file are no users of the next fabric. */
+	unlinkat(fabric->fd, UMBRA_FABRIC_USERS, 0);
+	return EXIT_SUCCESS;
 }
 
 static int down(int argc, char **argv)

@@ -13,6 +13,8 @@
 #include "umbrad/inject/capture.h"
 #include "umbrad/inject/faults.h"
 #include "umbrad/objects/client.h"
+#include "umbrad/objects/qp.h"
+#include "umbrad/objects/walk.h"
 #include "umbrad/pools.h"
 #include "umbrad/port/counters.h"
 #include "umbrad/port/host_tree.h"
@@ -79,13 +81,23 @@ static int handle_up(struct request *req)
 	return err ? request_refuse(req, err, "cannot store the settings: %s", strerror(err)) : 0;
 }
 
+static void fail_qp(struct walk *walk, struct object *object)
+{
+	qp_fail(to_qp(object), "the fabric was taken down", false);
+}
+
+/* Local QPs need no daemon, and would go on after its exit. */
 static int handle_down(struct request *req)
 {
+	struct walk walk = { .tables = WALK_TABLE(SHM_QP), .visit = fail_qp };
 	uint32_t *num_contexts = req->out;
 	struct client *client;
 
 	TAILQ_FOREACH(client, &clients, link)
 		*num_contexts += !client->closing;
+	walk_begin(&walk, NULL);
+	while (walk_step(&walk))
+		;
 	loop_stop();
 	return 0;
 }

@@ -26,6 +26,10 @@ refused() {
 	expect_match "the message of '${*:3}'" "$2" "$out"
 }
 
+has_traffic() {
+	u show port --json | grep -q '"bytes": [1-9]'
+}
+
 kill_daemon() {
 	kill -KILL "$(<"$UMBRA_DIR/lock")"
 	flock "$UMBRA_DIR/lock" true
@@ -64,7 +68,44 @@ for pid in "${pids[@]}"; do
 	wait "$pid" || fail "one of six commands did not get its devices"
 done
 
+# Of those that bring it up together with different settings, only one succeeds.
+for _ in 1 2 3 4 5; do
+	winners=$(
+		for n in 2 3 4 5; do
+			u up --hosts $n 2>/dev/null && echo $n &
+		done
+		wait
+	)
+	expect_equal "the commands that succeeded" "$(u show hosts | tail -n +2 | wc -l)" "$winners"
+	u down
+done
+
+# A host has a name too, and means nothing in another fabric or a later one.
+u up --hosts 3
+expect_equal "a host by its name" host3 "$(u run --host host3 uname -n)"
+refused 125 "no host 'host4'" run --host host4 true
+u run --host 3 env UMBRA_DIR="$tmp/other" "$umbra" run test -c /dev/infiniband/uverbs0 ||
+	fail "a command on host 3 cannot use a separate fabric"
+remove_fabric "$tmp/other"
+u run --host 3 sh -c "'$umbra' down && '$umbra' up --hosts 2" ||
+	fail "a command on host 3 cannot bring up a smaller fabric"
+
+# Taking it down ends traffic, and a program that is left does not hold up the next fabric.
+port=$(free_port)
+u run --host 1 timeout 20 ibv_rc_pingpong -g 0 -p "$port" -n 2000000000 >"$tmp/server" 2>&1 &
+server=$!
+wait_for_listener "$port" $server
+u run --host 2 timeout 20 ibv_rc_pingpong -g 0 -p "$port" -n 2000000000 host1 >/dev/null 2>&1 &
+client=$!
+"${as_user[@]}" "$umbra" run sh -c "echo >$tmp/started; cat $tmp/finish" &
+read -r <"$tmp/started"
+wait_until has_traffic
+refused 0 '2 open contexts have lost the device' down
+wait $server $client || true
+expect_match "the server's end" 'Failed status' "$(<"$tmp/server")"
+
 u up --hosts 256 --devices 2 --adapter connectx-ib
+echo >"$tmp/finish"
 u up --hosts 256
 refused 125 'is up with other settings.*umbra down' run --adapter rxe true
 lid=/sys/class/infiniband/mlx5_1/ports/1/lid

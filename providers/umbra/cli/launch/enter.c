@@ -2,6 +2,7 @@
 #include "cli/launch/enter.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -41,13 +42,14 @@ void enter_name_host(const char *name)
 
 static int take_host(const char *text)
 {
-	return cli_number("--host", text, 1, UMBRA_MAX_HOSTS, &asked_host);
+	asked_name = isalpha((unsigned char)*text) ? text : NULL;
+	return asked_name ? 0 : cli_number("--host", text, 1, UMBRA_MAX_HOSTS, &asked_host);
 }
 
 const struct run_option host_option = {
 	.name = "host",
 	.argument = "N",
-	.summary = "Be on this host of the fabric, counted from 1",
+	.summary = "Be on this host of the fabric: its number from 1, or its name",
 	.take = take_host,
 };
 
@@ -213,32 +215,56 @@ static bool find_named_host(const struct fabric_settings *settings, unsigned int
 	return cli_fail(false, "the fabric has no host '%s'; see `umbra show hosts`", asked_name);
 }
 
-static bool choose_host(const struct fabric_settings *settings, unsigned int *host)
+/* Whether the variables that this process has inherited are those of a fabric other than @fabric. */
+static bool comes_from_another(const struct umbra_fabric *fabric)
+{
+	const char *sysfs = getenv("SYSFS_PATH");
+	char *own = cli_format("%s" HOST_ROOTS, fabric->path);
+	bool other = sysfs && strstr(sysfs, HOST_ROOTS) && strncmp(sysfs, own, strlen(own)) != 0;
+
+	free(own);
+	return other;
+}
+
+/* With @any_will_do, a host that is gone with an earlier fabric gives way to the first. */
+static bool choose_host(const struct umbra_fabric *fabric, const struct fabric_settings *settings,
+			bool any_will_do, unsigned int *host)
 {
 	if (asked_name)
 		return find_named_host(settings, host);
-	*host = asked_host ? asked_host - 1 : host_of_process();
+	if (asked_host) {
+		*host = asked_host - 1;
+		return *host < settings->num_hosts ||
+		       cli_fail(false,
+				"there is no host %u: the fabric has %u; see `umbra up --hosts`",
+				*host + 1, settings->num_hosts);
+	}
+	*host = comes_from_another(fabric) ? 0 : host_of_process();
 	if (*host < settings->num_hosts)
 		return true;
-	if (!asked_host)
-		return cli_fail(false, HOST_VARIABLE " is '%s', but the fabric's last host is %u",
-				getenv(HOST_VARIABLE), settings->num_hosts);
-	return cli_fail(false, "there is no host %u: the fabric has %u; see `umbra up --hosts`",
-			*host + 1, settings->num_hosts);
+	*host = 0;
+	return any_will_do ||
+	       cli_fail(
+		       false,
+		       HOST_VARIABLE
+		       " is '%s', which is not a number from 1 to %u, the fabric's last host; unset it, or give --host",
+		       getenv(HOST_VARIABLE), settings->num_hosts);
 }
 
 /* Of the fabric that has been entered. */
 static struct fabric_settings entered;
 
 /* The daemon follows @user before the settings are unlocked, and so the fabric is in use. */
-static bool join(const struct umbra_fabric *fabric, const struct parts *parts, pid_t user)
+static bool join(const struct umbra_fabric *fabric, const struct parts *parts, pid_t user,
+		 bool runs_nothing)
 {
 	uint32_t host = 0;
 	struct umbra_call call = { .op = UMBRA_TOOL_ENTER_HOST, CALL_IN(host) };
 	char why[1024];
 	int fd, err;
 
-	if (!configure_fabric(fabric, &entered) || !choose_host(&entered, &host))
+	if (!configure_fabric(fabric, &entered) ||
+	    !choose_host(fabric, &entered, runs_nothing, &host))
 		return false;
 	if (upgrade_connect(fabric, parts->daemon, &fd, why, sizeof(why)))
 		return cli_fail(false, "%s", why);
@@ -252,7 +278,7 @@ static bool join(const struct umbra_fabric *fabric, const struct parts *parts, p
 	return true;
 }
 
-const char *const *enter_fabric(pid_t user)
+static bool enter(pid_t user, bool (*make_up)(void))
 {
 	struct umbra_fabric fabric;
 	struct parts parts;
@@ -261,17 +287,25 @@ const char *const *enter_fabric(pid_t user)
 	int lock;
 
 	if (!find_parts(&parts))
-		return NULL;
-	if (umbra_fabric_open(&fabric, true, why, sizeof(why))) {
-		cli_fail(EXIT_FAILURE, "%s", why);
-		return NULL;
-	}
+		return false;
+	if (umbra_fabric_open(&fabric, true, why, sizeof(why)))
+		return cli_fail(false, "%s", why);
 	lock = configure_lock(&fabric);
-	joined = lock >= 0 && join(&fabric, &parts, user);
+	joined = lock >= 0 && join(&fabric, &parts, user, make_up) && (!make_up || make_up());
 	if (lock >= 0)
 		close(lock);
 	umbra_fabric_close(&fabric);
-	return joined ? names : NULL;
+	return joined;
+}
+
+const char *const *enter_fabric(pid_t user)
+{
+	return enter(user, NULL) ? names : NULL;
+}
+
+bool enter_fabric_for_up(bool (*make_up)(void))
+{
+	return enter(getpid(), make_up);
 }
 
 const struct adapter *enter_adapter(void)

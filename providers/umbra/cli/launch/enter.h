@@ -20,7 +20,13 @@ void enter_name_host(const char *name);
  */
 const char *const *enter_fabric(pid_t user);
 
-/* After that: the adapter of the fabric. */
+/*
+ * The same for `umbra up`. No other command can change the settings or take the fabric down until
+ * @make_up has returned. Each of the two returns false, having printed why, on failure.
+ */
+bool enter_fabric_for_up(bool (*make_up)(void));
+
+/* After either: the adapter of the fabric. */
 const struct adapter *enter_adapter(void);
 
 /* Sets one more variable, unless it has a value, and adds it to those names. Takes @value. */
