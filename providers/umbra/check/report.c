@@ -178,7 +178,7 @@ void check_report(enum check check, struct place first, struct place second, con
 	describe_place(&report.stacks[1], second);
 
 	snprintf(line, sizeof(line), "check %s: %s", check_name(check), report.text);
-	journal_write(line);
+	journal_write(line, NO_LOG_PORT);
 	if (!submit(&report))
 		print(&report);
 }

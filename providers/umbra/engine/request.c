@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "engine/request.h"
 
-#include "runtime/journal.h"
-
 enum outcome request_copy_failed(struct step *step, enum copy_result result)
 {
 	switch (result) {
@@ -23,7 +21,7 @@ void request_note_loss(struct step *step, const struct request_msg *msg, uint32_
 {
 	msg->from->sq.drops++;
 	msg->from->sq.starved += outcome == STEP_NO_RECEIVE;
-	journal_name_port(&step->view->fabric->settings, msg->from->port);
-	umbra_log(UMBRA_LOG_WARN, "QP %#x: %s of %u bytes was dropped: %s", msg->from_qpn,
-		  msg->op->name, length, step->why);
+	umbra_warn_at(qp_log_port(step->view->fabric, msg->from),
+		      "QP %#x: %s of %u bytes was dropped: %s", msg->from_qpn, msg->op->name,
+		      length, step->why);
 }

@@ -25,11 +25,6 @@ static _Atomic enum opened {
 } opened; /* devices */
 static char opened_name[sizeof(((struct journal_message *)0)->device)]; /* of the first */
 
-static _Thread_local struct {
-	const struct fabric_settings *settings;
-	uint32_t index;
-} named_port;
-
 static uint64_t checksum_of(const struct journal_message *message)
 {
 	return hash_bytes(HASH_START, message, sizeof(*message));
@@ -157,24 +152,17 @@ void journal_note_device(const char *name)
 	}
 }
 
-void journal_name_port(const struct fabric_settings *settings, uint32_t index)
+static void locate(struct journal_message *message, struct log_port port)
 {
-	named_port.settings = settings;
-	named_port.index = index;
-}
-
-static void locate(struct journal_message *message)
-{
-	const struct fabric_settings *settings = named_port.settings;
+	const struct fabric_settings *settings = port.settings;
 	uint32_t num_devices = settings ? settings->num_devices : 0;
 	unsigned int host = host_of_process();
 	char name[2 * sizeof(message->device)];
 
-	named_port.settings = NULL;
 	if (num_devices) {
-		message->host = named_port.index / num_devices + 1;
+		message->host = port.index / num_devices + 1;
 		snprintf(name, sizeof(name), "%.15s%u", settings->adapter.device_prefix,
-			 named_port.index % num_devices);
+			 port.index % num_devices);
 		memcpy(message->device, name, strnlen(name, sizeof(message->device)));
 		return;
 	}
@@ -184,7 +172,7 @@ static void locate(struct journal_message *message)
 		memcpy(message->device, opened_name, sizeof(message->device));
 }
 
-void journal_write(const char *text)
+void journal_write(const char *text, struct log_port port)
 {
 	static _Atomic uint64_t last_ticket;
 	struct journal_message message = { .ticket = last_ticket, .pid = getpid() };
@@ -194,7 +182,7 @@ void journal_write(const char *text)
 
 	journal_attach();
 	journal = mapped;
-	locate(&message);
+	locate(&message, port);
 	memcpy(message.command, command, strnlen(command, sizeof(message.command)));
 	memcpy(message.text, text, strnlen(text, sizeof(message.text)));
 	if (!journal || count_repetition(journal, &message) || !is_backed(journal))

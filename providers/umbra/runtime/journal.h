@@ -12,6 +12,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "runtime/log.h"
+
 struct fabric_settings;
 
 #define JOURNAL_FILE "errors"
@@ -57,11 +59,8 @@ void journal_attach(void);
 /* This process has opened a device. While it has opened no other, its entries name that one. */
 void journal_note_device(const char *name);
 
-/* The calling thread's next entry is about the fabric's port @index, whoever has that open. */
-void journal_name_port(const struct fabric_settings *settings, uint32_t index);
-
 /* Adds an entry, or counts a repetition of this process's last. Without a journal it does nothing. */
-void journal_write(const char *text);
+void journal_write(const char *text, struct log_port port);
 
 /*
  * Copies the whole entries to the start of @copy->entries, the oldest first, and sets *@count.

@@ -84,8 +84,8 @@ static size_t control_length(const unsigned char *c)
 }
 
 /* A @cause that is not NULL follows the text in brackets. */
-static UMBRA_PRINTF(3, 0) void emit(unsigned int targets, const char *cause, const char *fmt,
-				    va_list args)
+static UMBRA_PRINTF(4, 0) void emit(unsigned int targets, struct log_port port, const char *cause,
+				    const char *fmt, va_list args)
 {
 	const char *prefix = targets & AS_HINT ? "umbra: hint: " : "umbra: ";
 	size_t len = strlen(prefix);
@@ -97,7 +97,7 @@ static UMBRA_PRINTF(3, 0) void emit(unsigned int targets, const char *cause, con
 	if (cause)
 		snprintf(line + strlen(line), MAX_CAUSE, " (%s)", cause);
 	if (targets & TO_JOURNAL)
-		journal_write(line + len);
+		journal_write(line + len, port);
 	if (targets & TO_STDERR) {
 		for (; line[len]; len++)
 			memset(&line[len], '?', control_length((unsigned char *)&line[len]));
@@ -121,7 +121,16 @@ void umbra_log(enum umbra_log_level level, const char *fmt, ...)
 	if (!targets)
 		return;
 	va_start(args, fmt);
-	emit(targets, NULL, fmt, args);
+	emit(targets, NO_LOG_PORT, NULL, fmt, args);
+	va_end(args);
+}
+
+void umbra_warn_at(struct log_port port, const char *fmt, ...)
+{
+	va_list args;
+
+	va_start(args, fmt);
+	emit(targets_of(UMBRA_LOG_WARN), port, NULL, fmt, args);
 	va_end(args);
 }
 
@@ -130,7 +139,7 @@ void umbra_print(const char *fmt, ...)
 	va_list args;
 
 	va_start(args, fmt);
-	emit(TO_STDERR, NULL, fmt, args);
+	emit(TO_STDERR, NO_LOG_PORT, NULL, fmt, args);
 	va_end(args);
 }
 
@@ -151,7 +160,7 @@ void umbra_hint(enum umbra_hint hint, const char *fmt, ...)
 	if (atomic_fetch_or(&made, 1u << hint) & 1u << hint || !is_watched())
 		return;
 	va_start(args, fmt);
-	emit(TO_STDERR | AS_HINT, NULL, fmt, args);
+	emit(TO_STDERR | AS_HINT, NO_LOG_PORT, NULL, fmt, args);
 	va_end(args);
 }
 
@@ -161,7 +170,7 @@ void umbra_log_refusal(int err, const char *fmt, ...)
 	va_list args;
 
 	va_start(args, fmt);
-	emit(targets_of(UMBRA_LOG_WARN), name ? name : "unknown error", fmt, args);
+	emit(targets_of(UMBRA_LOG_WARN), NO_LOG_PORT, name ? name : "unknown error", fmt, args);
 	va_end(args);
 	errno = err;
 }

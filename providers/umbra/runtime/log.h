@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+struct fabric_settings;
+
 enum umbra_log_level {
 	UMBRA_LOG_OFF,
 	UMBRA_LOG_ERROR, /* the device cannot work */
@@ -27,6 +29,17 @@ bool umbra_log_enabled(enum umbra_log_level level);
  * the journal, whatever UMBRA_LOG says.
  */
 void umbra_log(enum umbra_log_level level, const char *fmt, ...) UMBRA_PRINTF(2, 3);
+
+/* A port of the fabric that has these settings. */
+struct log_port {
+	const struct fabric_settings *settings;
+	unsigned int index;
+};
+
+#define NO_LOG_PORT ((struct log_port){ 0 })
+
+/* A warning that the journal lists under @port's host and device, whoever has that open. */
+void umbra_warn_at(struct log_port port, const char *fmt, ...) UMBRA_PRINTF(2, 3);
 
 /* Writes such a line in any case, and not to the journal. */
 void umbra_print(const char *fmt, ...) UMBRA_PRINTF(1, 2);

@@ -4,6 +4,7 @@
 #define UMBRA_SHM_QP_H
 
 #include "base/profile.h"
+#include "runtime/log.h"
 #include "shm/port.h"
 #include "shm/sq.h"
 #include "shm/wqe.h"
@@ -111,6 +112,11 @@ static inline bool qp_type_is_reliable(uint32_t type)
 static inline bool qp_is_on_wire(struct shm_fabric *fabric, struct shm_qp *qp)
 {
 	return unlikely(load_relaxed(&qp->remote)) && port_at(fabric, qp->port)->wire_mtu;
+}
+
+static inline struct log_port qp_log_port(struct shm_fabric *fabric, struct shm_qp *qp)
+{
+	return (struct log_port){ &fabric->settings, qp->port };
 }
 
 static inline uint32_t qp_epoch(uint64_t word)

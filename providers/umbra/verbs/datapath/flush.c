@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "runtime/journal.h"
 #include "shm/names.h"
 
 bool umbra_wq_has_requests(struct umbra_wq *wq)
@@ -64,19 +63,20 @@ void umbra_flush_cancel(struct umbra_wq *wq)
 	wq->flushing = false;
 }
 
-void umbra_explain_completion(const char *what, const struct shadow_entry *entry,
-			      const struct ibv_wc *wc, const char *why)
+void umbra_explain_completion(struct log_port port, const char *what,
+			      const struct shadow_entry *entry, const struct ibv_wc *wc,
+			      const char *why)
 {
 	if (wc->status == IBV_WC_WR_FLUSH_ERR)
 		umbra_log(UMBRA_LOG_INFO,
 			  "QP %#x: %s with wr_id %#" PRIx64 " was flushed: the QP is in error",
 			  wc->qp_num, what, wc->wr_id);
 	else
-		umbra_log(UMBRA_LOG_WARN,
-			  "QP %#x: %s of %" PRIu64 " bytes with wr_id %#" PRIx64
-			  " failed with %s: %.*s",
-			  wc->qp_num, what, (uint64_t)entry->length, wc->wr_id,
-			  wc_status_name(wc->status), WHY_LEN, why);
+		umbra_warn_at(port,
+			      "QP %#x: %s of %" PRIu64 " bytes with wr_id %#" PRIx64
+			      " failed with %s: %.*s",
+			      wc->qp_num, what, (uint64_t)entry->length, wc->wr_id,
+			      wc_status_name(wc->status), WHY_LEN, why);
 }
 
 /* Retires the next request that is to be reported, and says what became of it. */
@@ -136,9 +136,8 @@ static bool flush_one(struct umbra_wq *wq, struct ibv_wc *wc)
 		.qp_num = wq->qp->qpn,
 	};
 	name_peer(wq->qp, status, failure->why, why, sizeof(why));
-	if (status != IBV_WC_WR_FLUSH_ERR)
-		journal_name_port(&wq->qp->ctx->view->fabric->settings, wq->qp->shm->port);
-	umbra_explain_completion(sends ? opcode_name(entry.opcode) : "receive", &entry, wc, why);
+	umbra_explain_completion(qp_log_port(wq->qp->ctx->view->fabric, wq->qp->shm),
+				 sends ? opcode_name(entry.opcode) : "receive", &entry, wc, why);
 	return true;
 }
 

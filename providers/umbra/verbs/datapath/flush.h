@@ -19,8 +19,9 @@ void umbra_flush_start(struct umbra_cq *cq, struct umbra_qp *qp);
 void umbra_flush_cancel(struct umbra_wq *wq);
 
 /* Logs why the request that @entry shadows did not succeed. */
-void umbra_explain_completion(const char *what, const struct shadow_entry *entry,
-			      const struct ibv_wc *wc, const char *why);
+void umbra_explain_completion(struct log_port port, const char *what,
+			      const struct shadow_entry *entry, const struct ibv_wc *wc,
+			      const char *why);
 
 /* Produces the next flush completion, if there is one. */
 bool umbra_flush_next(struct umbra_cq *cq, struct ibv_wc *wc, uint64_t *time);

@@ -2,7 +2,6 @@
 /* Polling: a completion entry names its queue and position, and the shadow entry has the rest. */
 
 #include "mem/offer.h"
-#include "runtime/journal.h"
 #include "verbs/datapath/flush.h"
 #include "verbs/datapath/idle.h"
 #include "verbs/datapath/verbs.h"
@@ -165,14 +164,13 @@ static __attribute__((cold, noinline)) void explain_receive(struct fabric_view *
 {
 	struct hazard_slot *hazard = hazard_enter(view);
 	struct shm_qp *qp = view_object(view, SHM_QP, cqe->qpn);
+	struct log_port port = qp ? qp_log_port(view->fabric, qp) : NO_LOG_PORT;
 	char why[WHY_LEN] = "its entry in shared memory is damaged, or its region is gone";
 
 	if (qp && cqe->status)
 		memcpy(why, qp->recv_failure.why, sizeof(why));
-	if (qp && wc->status != IBV_WC_WR_FLUSH_ERR)
-		journal_name_port(&view->fabric->settings, qp->port);
 	hazard_leave(hazard);
-	umbra_explain_completion("receive", entry, wc, why);
+	umbra_explain_completion(port, "receive", entry, wc, why);
 }
 
 static bool complete_recv(struct umbra_cq *cq, const struct cqe *cqe, struct ibv_wc *wc)

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "mem/hazard.h"
-#include "runtime/journal.h"
 #include "shm/gid.h"
 #include "shm/names.h"
 #include "verbs/context/channel.h"
@@ -293,7 +292,6 @@ void umbra_qp_explain_event(struct umbra_qp *qp, enum ibv_event_type event)
 {
 	if (!qp->shm->recv_failure.word && !qp->shm->recv_failure.why[0])
 		return;
-	journal_name_port(&qp->ctx->view->fabric->settings, qp->shm->port);
-	umbra_log(UMBRA_LOG_WARN, "QP %#x: %s: %.*s", qp->qpn, ibv_event_type_str(event), WHY_LEN,
-		  qp->shm->recv_failure.why);
+	umbra_warn_at(qp_log_port(qp->ctx->view->fabric, qp->shm), "QP %#x: %s: %.*s", qp->qpn,
+		      ibv_event_type_str(event), WHY_LEN, qp->shm->recv_failure.why);
 }
