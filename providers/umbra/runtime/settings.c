@@ -15,15 +15,20 @@ static uint64_t this_build(void)
 	return strtoull(umbra_build_id, NULL, 16);
 }
 
+static void set_defaults(struct fabric_settings *settings)
+{
+	memset(settings, 0, sizeof(*settings));
+	settings->build = this_build();
+	settings->num_hosts = 1;
+	settings->num_devices = 1;
+	settings->adapter = default_adapter;
+}
+
 struct fabric_settings settings_default(void)
 {
 	struct fabric_settings settings;
 
-	memset(&settings, 0, sizeof(settings));
-	settings.build = this_build();
-	settings.num_hosts = 1;
-	settings.num_devices = 1;
-	settings.adapter = default_adapter;
+	set_defaults(&settings);
 	return settings;
 }
 
@@ -53,20 +58,19 @@ int settings_load(int dir_fd, struct fabric_settings *settings)
 {
 	int fd = (int)syscall(SYS_openat, dir_fd, UMBRA_FABRIC_SETTINGS,
 			      O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-	struct fabric_settings stored = { 0 };
 	long len;
 	int err;
 
-	*settings = settings_default();
+	set_defaults(settings);
 	if (fd < 0)
 		return errno == ENOENT ? 0 : errno;
-	len = syscall(SYS_read, fd, &stored, sizeof(stored));
+	len = syscall(SYS_read, fd, settings, sizeof(*settings));
 	err = len < 0 ? errno : 0;
 	sys_close(fd);
-	if (len == sizeof(stored) && is_valid(&stored))
-		*settings = stored;
-	else if (len > 0)
-		return stored.is_up ? EPROTONOSUPPORT : ESTALE;
+	if (len <= 0 || (len == sizeof(*settings) && is_valid(settings)))
+		return err;
+	err = settings->is_up ? EPROTONOSUPPORT : ESTALE;
+	set_defaults(settings);
 	return err;
 }
 

@@ -56,31 +56,27 @@ struct nldev_device {
 	uint64_t uverbs_abi;
 };
 
+/* A file of a member of one of sysfs' classes. */
 struct tree_name {
-	char text[3 * MAX_TEXT];
+	const char *class, *member, *file;
 };
-
-static struct tree_name join(const char *class, const char *member, const char *file)
-{
-	struct tree_name name;
-
-	snprintf(name.text, sizeof(name.text), "%s%s/%s", class, member, file);
-	return name;
-}
 
 static struct tree_name file_of(const struct nldev_device *device, const char *file)
 {
-	return join("/sys/class/infiniband/", device->name, file);
+	return (struct tree_name){ "/sys/class/infiniband/", device->name, file };
 }
 
 /* Gives the first line of a file in the tree. */
 static int read_text(struct tree_name file, char text[MAX_TEXT])
 {
 	struct path_buf moved;
-	const char *path = file.text, *place = tree_path(AT_FDCWD, path, &moved);
+	char path[3 * MAX_TEXT];
+	const char *place;
 	ssize_t len;
 	int err, fd;
 
+	stpcpy(stpcpy(stpcpy(stpcpy(path, file.class), file.member), "/"), file.file);
+	place = tree_path(AT_FDCWD, path, &moved);
 	memset(text, 0, MAX_TEXT);
 	if (place == path)
 		return ENOENT;
@@ -123,15 +119,17 @@ static int read_guid(struct tree_name path, uint64_t *guid)
 static int read_device(unsigned int num, struct nldev_device *device)
 {
 	uint64_t class_abi;
-	int err = read_number(join(UVERBS_CLASS, ".", "abi_version"), &class_abi);
+	int err = read_number((struct tree_name){ UVERBS_CLASS, ".", "abi_version" }, &class_abi);
 
 	if (err)
 		return err;
 	device->num = num;
 	snprintf(device->uverbs, sizeof(device->uverbs), UVERBS_PREFIX "%c", '0' + num);
-	err = read_number(join(UVERBS_CLASS, device->uverbs, "abi_version"), &device->uverbs_abi);
+	err = read_number((struct tree_name){ UVERBS_CLASS, device->uverbs, "abi_version" },
+			  &device->uverbs_abi);
 	if (!err)
-		err = read_text(join(UVERBS_CLASS, device->uverbs, "ibdev"), device->name);
+		err = read_text((struct tree_name){ UVERBS_CLASS, device->uverbs, "ibdev" },
+				device->name);
 	if (!err)
 		err = read_guid(file_of(device, "node_guid"), &device->guid);
 	if (err)
@@ -181,13 +179,6 @@ static void put_handle(struct nlmsg *reply, const struct nldev_device *device)
 	nlmsg_put_u32(reply, RDMA_NLDEV_ATTR_PORT_INDEX, UMBRA_PORT);
 }
 
-static bool is_infiniband(const struct nldev_device *device)
-{
-	char text[MAX_TEXT];
-
-	return !read_text(file_of(device, PORT "link_layer"), text) && !strcmp(text, "InfiniBand");
-}
-
 /* No file of sysfs has a device's capabilities. */
 static int read_settings(struct fabric_settings *settings)
 {
@@ -202,26 +193,35 @@ static int read_settings(struct fabric_settings *settings)
 	return err == ESTALE || err == EPROTONOSUPPORT ? 0 : err;
 }
 
-static int get_device(const struct nldev_request *request, struct nlmsg *reply)
+/* The settings are large for a small stack, so they are not on it while the tree is read. */
+static __attribute__((noinline)) int put_attributes(struct nlmsg *reply,
+						    const struct nldev_device *device)
 {
 	struct fabric_settings settings;
-	struct nldev_device device;
-	int err = next_device(request, &device);
+	int err = read_settings(&settings);
 
-	if (!err)
-		err = read_settings(&settings);
 	if (err)
-		return err == ENODEV ? 0 : err;
-	put_handle(reply, &device);
+		return err;
+	put_handle(reply, device);
 	nlmsg_put_u64(reply, RDMA_NLDEV_ATTR_CAP_FLAGS, settings.adapter.device_cap_flags);
 	nlmsg_put_string(reply, RDMA_NLDEV_ATTR_FW_VERSION, settings.adapter.fw_ver);
-	nlmsg_put_u64(reply, RDMA_NLDEV_ATTR_NODE_GUID, device.guid);
-	nlmsg_put_u64(reply, RDMA_NLDEV_ATTR_SYS_IMAGE_GUID, device.guid);
+	nlmsg_put_u64(reply, RDMA_NLDEV_ATTR_NODE_GUID, device->guid);
+	nlmsg_put_u64(reply, RDMA_NLDEV_ATTR_SYS_IMAGE_GUID, device->guid);
 	nlmsg_put_u8(reply, RDMA_NLDEV_ATTR_DEV_NODE_TYPE, IBV_NODE_CA);
 	nlmsg_put_u8(reply, RDMA_NLDEV_ATTR_DEV_DIM, false);
 	nlmsg_put_string(reply, RDMA_NLDEV_ATTR_DEV_PROTOCOL,
-			 is_infiniband(&device) ? "ib" : "roce");
+			 adapter_is_infiniband(&settings.adapter) ? "ib" : "roce");
 	return 0;
+}
+
+static int get_device(const struct nldev_request *request, struct nlmsg *reply)
+{
+	struct nldev_device device;
+	int err = next_device(request, &device);
+
+	if (err)
+		return err == ENODEV ? 0 : err;
+	return put_attributes(reply, &device);
 }
 
 /* The port's one interface is that of its first GID. */
@@ -306,7 +306,7 @@ static int get_global_chardev(const struct nldev_request *request, struct nlmsg 
 		return EINVAL;
 	if (!asks_for(request, CM_NAME))
 		return EOPNOTSUPP;
-	err = read_number(join("/sys/class/misc/", CM_NAME, "abi_version"), &abi);
+	err = read_number((struct tree_name){ "/sys/class/misc/", CM_NAME, "abi_version" }, &abi);
 	if (!err)
 		put_chardev(reply, CM_NAME, makedev(CM_MAJOR, CM_MINOR), abi);
 	return err;
