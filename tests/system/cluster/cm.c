@@ -143,7 +143,8 @@ static void greet_other(struct rdma_cm_id *id, struct rdma_ud_param *ud)
 static void bind_only_own_addresses(struct side *side, void *arg)
 {
 	expect_eq(device_of(bound_id(RDMA_PS_TCP, THEIRS_1, 0)), 1);
-	expect_eq(device_of(bound_id(RDMA_PS_TCP, HOME, 0)), 0);
+	/* As in Linux, where no device has that address. */
+	expect_true(!bound_id(RDMA_PS_TCP, HOME, 0)->verbs);
 	expect_fails(rdma_bind_addr(new_id(RDMA_PS_TCP), address(OURS_0, 0)), EADDRNOTAVAIL);
 }
 
