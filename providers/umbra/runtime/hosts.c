@@ -58,7 +58,7 @@ char *host_append_root(char *path, unsigned int host)
 {
 	char *end = path + strlen(path);
 
-	return host ? write_number(stpcpy(end, HOST_ROOTS), host) : end;
+	return host ? write_number(stpcpy(end, HOST_ROOTS "/"), host) : end;
 }
 
 struct in_addr host_address(const struct fabric_settings *settings, unsigned int host,

@@ -21,8 +21,8 @@
 #define HOST_NAME_PREFIX "host"
 #define HOST_NAME_ROOM (sizeof(HOST_NAME_PREFIX) + 3)
 
-/* From the fabric's directory: with a host's number, the root of its /sys and /dev. */
-#define HOST_ROOTS "/" UMBRA_FABRIC_SYSFS "/hosts/"
+/* From the fabric's directory: holds, under a host's number, the root of its /sys and /dev. */
+#define HOST_ROOTS "/" UMBRA_FABRIC_SYSFS "/hosts"
 
 /* The host that this process runs on. UMBRA_MAX_HOSTS if its variable names none. */
 unsigned int host_of_process(void);
@@ -37,7 +37,7 @@ bool host_find_name(const struct fabric_settings *settings, const char *name, un
  * Appends to the fabric's directory in @path what leads to the root of @host's tree, which for the
  * first host is nothing. It needs HOST_ROOT_ROOM bytes, and returns the new end.
  */
-#define HOST_ROOT_ROOM (sizeof(HOST_ROOTS) + 3)
+#define HOST_ROOT_ROOM sizeof(HOST_ROOTS "/256")
 char *host_append_root(char *path, unsigned int host);
 
 /*

@@ -24,6 +24,7 @@
 #include "umbrad/objects/file.h"
 #include "umbrad/port/counter_files.h"
 #include "umbrad/port/counters.h"
+#include "umbrad/port/host_tree.h"
 #include "umbrad/port/netdev.h"
 #include "umbrad/port/sysfs.h"
 #include "umbrad/setup.h"
@@ -252,6 +253,7 @@ static const struct {
 	{ cm_init, NULL, "start the connection manager" },
 	{ netdev_init, sysfs_restore, "write the sysfs tree" },
 	{ counters_init, counter_files_restore, "write the port's counters" },
+	{ host_trees_restore, host_trees_restore, "write the hosts' trees" },
 	{ life_init, life_init, "open the users file" },
 	{ open_socket, restore_socket, "open the control socket" },
 	{ watch_directory, NULL, "watch the directory" },

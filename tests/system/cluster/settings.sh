@@ -117,6 +117,8 @@ kill_daemon
 expect_equal "ports, with no daemon left" 512 "$(u show port | tail -n +2 | wc -l)"
 
 # A cleaner of temporary files does not take it down.
+rm -r "$UMBRA_DIR/sys/hosts/256/sys/devices"
+wait_until test -s "$UMBRA_DIR/sys/hosts/256${lid/lid/counters/port_xmit_data}"
 rm "$UMBRA_DIR/settings"
 wait_until test -s "$UMBRA_DIR/settings"
 kill_daemon

@@ -219,8 +219,9 @@ static bool find_named_host(const struct fabric_settings *settings, unsigned int
 static bool comes_from_another(const struct umbra_fabric *fabric)
 {
 	const char *sysfs = getenv("SYSFS_PATH");
-	char *own = cli_format("%s" HOST_ROOTS, fabric->path);
-	bool other = sysfs && strstr(sysfs, HOST_ROOTS) && strncmp(sysfs, own, strlen(own)) != 0;
+	char *own = cli_format("%s" HOST_ROOTS "/", fabric->path);
+	bool other =
+		sysfs && strstr(sysfs, HOST_ROOTS "/") && strncmp(sysfs, own, strlen(own)) != 0;
 
 	free(own);
 	return other;

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "runtime/hosts.h"
 #include "runtime/log.h"
 #include "umbrad/core/life.h"
 #include "umbrad/core/loop.h"
@@ -68,9 +69,19 @@ static int watch_entry(const char *path, const struct stat *st, int type, struct
 	return type == FTW_D && inotify_add_watch(notices.fd, path, DELETIONS) < 0 ? -1 : 0;
 }
 
+/* The trees of the other hosts can be large, and are left to directory_watch_below(). */
+static int watch_own_entry(const char *path, const struct stat *st, int type, struct FTW *where)
+{
+	if (watch_entry(path, st, type, where))
+		return FTW_STOP;
+	return strcmp(path + strlen(daemon_fabric.path), HOST_ROOTS) ? FTW_CONTINUE :
+								       FTW_SKIP_SUBTREE;
+}
+
 static bool watch_tree(void)
 {
-	return notices.fd >= 0 && !nftw(daemon_fabric.path, watch_entry, 1, FTW_PHYS);
+	return notices.fd >= 0 &&
+	       !nftw(daemon_fabric.path, watch_own_entry, 1, FTW_PHYS | FTW_ACTIONRETVAL);
 }
 
 void directory_watch_below(const char *name)
@@ -134,6 +145,18 @@ static void deletions_paused(struct loop_timer *timer)
 	restoring = UNASKED;
 	restore_and_watch();
 	restoring = IDLE_OR_ASKED;
+}
+
+int directory_restore_unasked(int (*restore)(void *arg), void *arg)
+{
+	int err;
+
+	if (quiet.pending)
+		return ECANCELED;
+	restoring = UNASKED;
+	err = restore(arg);
+	restoring = IDLE_OR_ASKED;
+	return err;
 }
 
 bool directory_gives_way(void)

@@ -29,6 +29,12 @@ void directory_watch_below(const char *name);
  */
 bool directory_gives_way(void);
 
+/*
+ * For a part of the restoring that is left for later: calls @restore, to which the above applies,
+ * or returns ECANCELED if deletions have resumed already.
+ */
+int directory_restore_unasked(int (*restore)(void *arg), void *arg);
+
 /* For a caller that has come to use the files: restores at once any that are missing. */
 void directory_restore_now(void);
 

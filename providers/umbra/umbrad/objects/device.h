@@ -97,7 +97,7 @@ struct host {
 	unsigned int num_devices;
 	struct device *devices;
 	bool has_tree; /* a program has run on it, and so its sysfs tree is kept */
-	unsigned int tree_steps_left; /* while that is first written: see port/host_tree.c */
+	unsigned int tree_steps_left; /* while that is written or restored: see port/host_tree.c */
 };
 
 /* Those of the whole fabric, host by host. */

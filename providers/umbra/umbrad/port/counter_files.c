@@ -180,9 +180,9 @@ static int for_all_files(int (*act)(struct port *port, unsigned int counter))
 	return err;
 }
 
-int counter_files_create(struct port *port)
+int counter_files_restore_port(struct port *port)
 {
-	return for_files_of(port, adopt);
+	return for_files_of(port, restore);
 }
 
 static void lease_broken(struct loop_watch *watch, uint32_t events)
@@ -210,7 +210,12 @@ int counter_files_init(void (*wanted)(void))
 
 int counter_files_restore(void)
 {
-	return for_all_files(restore);
+	const struct host *host = host_find(0);
+	int err = 0;
+
+	for (unsigned int i = 0; !err && i < host->num_devices; i++)
+		err = counter_files_restore_port(host->devices[i].ports);
+	return err;
 }
 
 /* A value only grows, so its text covers the last one's. */

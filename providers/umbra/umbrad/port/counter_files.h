@@ -17,14 +17,15 @@
  */
 int counter_files_init(void (*wanted)(void));
 
-/* Makes the files that are missing, with their last values. Returns a positive errno. */
+/*
+ * These make the files that the first host or one @port lacks, with their last values. They return
+ * a positive errno.
+ */
 int counter_files_restore(void);
+int counter_files_restore_port(struct port *port);
 
 /* Lets the readers in. Creates no file, so it cannot get in the way of the directory's removal. */
 void counter_files_write(struct port *port, const uint64_t values[PORT_COUNTERS]);
-
-/* For a port whose tree has been written since counter_files_init(). Returns a positive errno. */
-int counter_files_create(struct port *port);
 
 /* What a file is to show for the @sum that this daemon has counted. */
 uint64_t counter_file_value(const struct port *port, enum port_counter counter, uint64_t sum);

@@ -6,6 +6,7 @@
 
 #include "umbrad/core/directory.h"
 #include "umbrad/core/job.h"
+#include "umbrad/core/loop.h"
 #include "umbrad/port/counter_files.h"
 #include "umbrad/port/sysfs.h"
 
@@ -17,19 +18,31 @@ struct caller {
 	int err;
 };
 
+static void begin_writing(struct host *host)
+{
+	host->tree_steps_left = 2 * host->num_devices;
+}
+
+/* Takes one of the steps that the host @arg has left. */
+static int write_part(void *arg)
+{
+	struct host *host = arg;
+	struct device *device = &host->devices[(host->tree_steps_left - 1) / 2];
+	int err = host->tree_steps_left % 2 ? counter_files_restore_port(device->ports) :
+					      sysfs_write_device(device);
+
+	if (!err && !--host->tree_steps_left)
+		directory_watch_below(sysfs_root(host).text);
+	return err;
+}
+
 static bool write_step(struct job *job)
 {
 	struct caller *caller = container_of(job, struct caller, job);
-	struct host *host = caller->host;
-	struct device *device;
 
-	if (!host->tree_steps_left)
+	if (!caller->host->tree_steps_left)
 		return false;
-	device = &host->devices[(host->tree_steps_left - 1) / 2];
-	caller->err = host->tree_steps_left % 2 ? counter_files_create(device->ports) :
-						  sysfs_create_device(device);
-	if (!caller->err && !--host->tree_steps_left)
-		directory_watch_below(sysfs_root(host).text);
+	caller->err = write_part(caller->host);
 	return !caller->err;
 }
 
@@ -59,10 +72,42 @@ int host_tree_request(struct request *req)
 	if (!caller)
 		return request_refuse(req, ENOMEM, "the daemon has no memory to write a tree");
 	if (!host->has_tree)
-		host->tree_steps_left = 2 * host->num_devices;
+		begin_writing(host);
 	host->has_tree = true;
 	*caller = (struct caller){ .job = { .step = write_step, .done = reply }, .host = host };
 	request_defer(req, &caller->reply);
 	job_start(&caller->job);
+	return 0;
+}
+
+static unsigned int next_to_restore;
+
+/* What a failure leaves undone waits for the next restoring, or for a caller. */
+static bool restore_step(struct job *job)
+{
+	struct host *host = host_find(next_to_restore);
+
+	if (host && host->tree_steps_left)
+		return !directory_restore_unasked(write_part, host);
+	next_to_restore++;
+	return host;
+}
+
+static void start_restoring(struct loop_timer *timer)
+{
+	static struct job job = { .step = restore_step };
+
+	next_to_restore = 1;
+	job_start(&job);
+}
+
+int host_trees_restore(void)
+{
+	static struct loop_timer later = { .expired = start_restoring };
+
+	for (unsigned int i = 1; host_find(i); i++)
+		if (host_find(i)->has_tree)
+			begin_writing(host_find(i));
+	loop_timer_set(&later, 0);
 	return 0;
 }

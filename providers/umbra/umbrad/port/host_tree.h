@@ -8,4 +8,7 @@
 /* Serves UMBRA_TOOL_ENTER_HOST, and replies once the tree is whole. */
 int host_tree_request(struct request *req);
 
+/* Starts a job that writes what the trees of the hosts after the first lack, and watches them. */
+int host_trees_restore(void);
+
 #endif

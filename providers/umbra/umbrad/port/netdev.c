@@ -90,7 +90,7 @@ int netdev_init(void)
 	for (unsigned int i = 0; !err && (host = host_find(i)); i++) {
 		err = i ? update_tables(host) : netdev_update();
 		if (!err && host->has_tree)
-			err = sysfs_create(host);
+			err = sysfs_write_host(host);
 	}
 	return err;
 }

@@ -522,23 +522,6 @@ static void note_mtime(struct device *device)
 		device->sysfs.mtime = st.st_mtim;
 }
 
-int sysfs_create_device(struct device *device)
-{
-	int err = write_all(device);
-
-	note_mtime(device);
-	return err;
-}
-
-int sysfs_create(struct host *host)
-{
-	int err = 0;
-
-	for (unsigned int i = 0; !err && i < host->num_devices; i++)
-		err = sysfs_create_device(&host->devices[i]);
-	return err;
-}
-
 static void set_mtime(const struct device *device, struct timespec mtime)
 {
 	const struct timespec times[2] = { { .tv_nsec = UTIME_OMIT }, mtime };
@@ -546,18 +529,31 @@ static void set_mtime(const struct device *device, struct timespec mtime)
 	utimensat(root, device->sysfs.dir.text, times, 0);
 }
 
+int sysfs_write_device(struct device *device)
+{
+	int err = write_all(device);
+
+	if (device->sysfs.mtime.tv_sec)
+		set_mtime(device, device->sysfs.mtime);
+	else if (!err)
+		note_mtime(device);
+	return err;
+}
+
+int sysfs_write_host(struct host *host)
+{
+	int err = 0;
+
+	for (unsigned int i = 0; !err && i < host->num_devices; i++)
+		err = sysfs_write_device(&host->devices[i]);
+	return err;
+}
+
 int sysfs_restore(void)
 {
 	int err = open_root();
-	struct device *device;
 
-	TAILQ_FOREACH(device, &all_devices, link) {
-		if (err || !device->host->has_tree)
-			continue;
-		err = write_all(device);
-		set_mtime(device, device->sysfs.mtime);
-	}
-	return err;
+	return err ? err : sysfs_write_host(host_find(0));
 }
 
 void sysfs_withdraw(struct device *device)

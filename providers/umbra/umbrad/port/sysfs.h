@@ -20,9 +20,9 @@ uint64_t sysfs_node_guid(void);
  */
 int sysfs_init(void);
 
-/* These write their part of the tree. The host must have has_tree, or no GID is written. */
-int sysfs_create_device(struct device *device);
-int sysfs_create(struct host *host);
+/* These write what their part of the tree lacks. The host must have has_tree, or no GID is written. */
+int sysfs_write_device(struct device *device);
+int sysfs_write_host(struct host *host);
 int sysfs_write_gids(struct port *port);
 
 /* Under a profile, the names of the host and the device, as rdma-ndd would have set it. */
@@ -31,7 +31,7 @@ struct sysfs_text sysfs_node_description(const struct device *device);
 /* From the fabric's directory, where @host's /sys and /dev are. */
 struct sysfs_text sysfs_root(const struct host *host);
 
-/* Writes whatever is missing from the tree as it last was. Returns a positive errno. */
+/* Writes whatever is missing from the first host's tree. Returns a positive errno. */
 int sysfs_restore(void);
 
 /* Hide the device, and show what libibverbs takes for a new one. */
