@@ -12,6 +12,7 @@
 #include "umbrad/commands.h"
 #include "umbrad/inject/capture.h"
 #include "umbrad/inject/faults.h"
+#include "umbrad/mad/membership.h"
 #include "umbrad/mad/umad.h"
 #include "umbrad/objects/client.h"
 #include "umbrad/objects/file.h"
@@ -117,5 +118,6 @@ int daemon_setup(const struct fabric_settings *settings, uint64_t node_guid)
 	client_init(&view);
 	wire_init(&settings->wire);
 	umad_init();
+	membership_init();
 	return hazard_reserve(&view);
 }

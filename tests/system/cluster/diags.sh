@@ -47,6 +47,7 @@ expect_match "ibswitches" 'ports 4 "Umbra switch" base port 0 lid 1 ' "$(on 2 ib
 expect_match "iblinkinfo" '^ +1 +4\[.* 4X .* Active/ +LinkUp\)==> +5 +1\[.*"host2 mlx5_1"' \
 	"$(on 1 iblinkinfo)"
 expect_match "ibtracert" '^\[4\] -> ca port .* lid 5-5 ' "$(on 1 ibtracert 2 5)"
+expect_match "P_Keys" '0: 0xffff 0x8001 0x0001 0x8002 0x0002 0x0000 ' "$(on 1 smpquery pkeys 5)"
 ! on 1 ibportstate 1 4 disable &>/dev/null || fail "a Set has disabled a port"
 
 "${as_user[@]}" "$umbra" run --host 2 ibping -S -C mlx5_1 &

@@ -36,13 +36,15 @@ enum {
 	GET = 0x01,
 	SET = 0x02,
 	GET_TABLE = 0x12,
+	DELETE = 0x15,
 	GET_RESP = 0x81
 };
 enum {
 	NODE_INFO = 0x11,
 	PORT_COUNTERS = 0x12,
 	PORT_INFO = 0x15,
-	PATH_RECORD = 0x35
+	PATH_RECORD = 0x35,
+	MEMBER_RECORD = 0x38
 };
 
 struct packet {
@@ -144,7 +146,7 @@ static struct packet call(int fd, struct packet packet)
 	response = get(fd, MAD);
 	expect_eq(response.hdr.status, 0);
 	expect_eq(response.tid, packet.tid);
-	expect_eq(response.method, GET_RESP);
+	expect_eq(response.method, packet.method == DELETE ? DELETE | 0x80 : GET_RESP);
 	return response;
 }
 
@@ -361,6 +363,58 @@ static void a_path_is_the_best_that_the_query_allows(void **state)
 	close(fd);
 }
 
+/* The components of rdma-core's umad_sa_mcm.h: MGID, port and join state, and what creates a group. */
+#define TO_JOIN 0x10003
+#define TO_CREATE (TO_JOIN | 0x30c4)
+
+/* For the port at @lid, as a full member of ff12::@group with the Q_Key 7. */
+static struct packet membership(int fd, uint8_t method, uint16_t lid, uint8_t group,
+				uint64_t components)
+{
+	struct packet packet = request(SM_LID, SA, method, MEMBER_RECORD);
+	const struct packet path = call(fd, path_query(lid, 0));
+	uint8_t *record = &packet.bytes[56];
+
+	memcpy(&packet.bytes[48], &(uint64_t){ htobe64(components) }, 8);
+	memcpy(record, (uint8_t[16]){ 0xff, 0x12, [15] = group }, 16);
+	memcpy(record + 16, &path.bytes[56 + 8], 16);
+	record[35] = 7;
+	record[40] = record[41] = 0xff;
+	record[48] = 1;
+	return packet;
+}
+
+static unsigned int mlid_of(struct packet response)
+{
+	expect_eq(be16toh(response.status), 0);
+	expect_eq(response.bytes[56 + 35], 7);
+	return response.bytes[56 + 36] << 8 | response.bytes[56 + 37];
+}
+
+static void a_group_keeps_its_lid_until_its_last_port_leaves(void **state)
+{
+	int fd = open_agent(0, SA, 0);
+	struct packet packet;
+
+	expect_status(fd, membership(fd, SET, LID_0, 1, TO_JOIN), 0x600);
+	expect_eq(mlid_of(call(fd, membership(fd, SET, LID_0, 1, TO_CREATE))), 0xc000);
+	expect_eq(mlid_of(call(fd, membership(fd, SET, LID_0, 1, TO_CREATE))), 0xc000);
+	expect_eq(mlid_of(call(fd, membership(fd, SET, LID_0, 2, TO_CREATE))), 0xc001);
+	packet = membership(fd, SET, LID_1, 1, TO_CREATE);
+	packet.bytes[56 + 35] = 8;
+	expect_status(fd, packet, 0x200);
+	expect_status(fd, membership(fd, DELETE, LID_1, 1, TO_JOIN), 0x200);
+	expect_status(fd, membership(fd, SET, SM_LID, 1, TO_JOIN), 0x200);
+	expect_eq(mlid_of(call(fd, membership(fd, SET, LID_1, 1, TO_JOIN))), 0xc000);
+
+	expect_status(fd, membership(fd, DELETE, LID_0, 1, TO_JOIN), 0);
+	expect_eq(mlid_of(call(fd, membership(fd, GET, LID_0, 1, 1))), 0xc000);
+	expect_status(fd, membership(fd, DELETE, LID_1, 1, TO_JOIN), 0);
+	expect_status(fd, membership(fd, GET, LID_0, 1, 1), 0x300);
+	expect_status(fd, membership(fd, DELETE, LID_0, 2, TO_JOIN), 0);
+	close(fd);
+}
+
 static void agents_refuse_with_a_status(void **state)
 {
 	int smi = open_agent(0, SUBN, 0), gsi = open_agent(0, PERF, 0);
@@ -450,6 +504,7 @@ int main(void)
 		cmocka_unit_test(an_rmpp_message_arrives_whole),
 		cmocka_unit_test(a_table_that_does_not_fit_stays),
 		cmocka_unit_test(a_path_is_the_best_that_the_query_allows),
+		cmocka_unit_test(a_group_keeps_its_lid_until_its_last_port_leaves),
 		cmocka_unit_test(agents_refuse_with_a_status),
 		cmocka_unit_test(a_directed_route_records_its_way_back),
 		cmocka_unit_test(more_responses_than_a_socket_holds_are_kept_in_order),

@@ -134,10 +134,16 @@ static struct in6_addr ib_mgid(const struct cm_id *id, const union cm_addr *addr
 static int join_ib(struct cm_mcg_member *member, const union cm_addr *addr, struct cm_path *path)
 {
 	struct in6_addr mgid = ib_mgid(member->id, addr);
+	const struct subnet_group_attr attr = {
+		.qkey = id_qkey(member->id),
+		.pkey = path_pkey(&member->id->path),
+		.mtu = device_adapter(path->sport->device)->active_mtu,
+		.rate = port_rate(path->sport),
+	};
 
 	if (path->sport->outages)
 		return ENETUNREACH;
-	member->group = subnet_group_join(&mgid);
+	member->group = subnet_group_join(&mgid, &attr);
 	if (!member->group)
 		return errno;
 	path->dgid = member->group->mgid;

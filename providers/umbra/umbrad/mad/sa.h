@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The subnet administrator, on the switch at SM_LID. It answers queries for records. */
+/* The subnet administrator, on the switch at SM_LID. It answers queries, joins and leaves. */
 #ifndef UMBRA_DAEMON_MAD_SA_H
 #define UMBRA_DAEMON_MAD_SA_H
 

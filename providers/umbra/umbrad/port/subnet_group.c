@@ -22,11 +22,16 @@ static int compare_groups(const struct subnet_group *a, const struct subnet_grou
 RB_GENERATE_INTERNAL(group_tree, subnet_group, by_mgid, compare_groups,
 		     __attribute__((unused)) static)
 
-static struct subnet_group *group_find(const struct in6_addr *mgid)
+struct subnet_group *subnet_group_find(const struct in6_addr *mgid)
 {
 	struct subnet_group key = { .mgid = *mgid };
 
 	return RB_FIND(group_tree, &groups, &key);
+}
+
+struct subnet_group *subnet_group_next(struct subnet_group *group)
+{
+	return group ? RB_NEXT(group_tree, &groups, group) : RB_MIN(group_tree, &groups);
 }
 
 /* The signature, the subnet's prefix, and a number. */
@@ -39,11 +44,12 @@ static struct in6_addr unused_mgid(void)
 
 	do
 		mgid.s6_addr32[3] = htonl(++count);
-	while (group_find(&mgid));
+	while (subnet_group_find(&mgid));
 	return mgid;
 }
 
-static struct subnet_group *group_create(const struct in6_addr *mgid)
+static struct subnet_group *group_create(const struct in6_addr *mgid,
+					 const struct subnet_group_attr *attr)
 {
 	bool *place = memchr(is_taken, false, sizeof(is_taken));
 	struct subnet_group *group = place ? calloc(1, sizeof(*group)) : NULL;
@@ -54,12 +60,14 @@ static struct subnet_group *group_create(const struct in6_addr *mgid)
 	}
 	*place = true;
 	group->mgid = *mgid;
+	group->attr = *attr;
 	group->mlid = FIRST_MLID + (place - is_taken);
 	RB_INSERT(group_tree, &groups, group);
 	return group;
 }
 
-struct subnet_group *subnet_group_join(const struct in6_addr *mgid)
+struct subnet_group *subnet_group_join(const struct in6_addr *mgid,
+				       const struct subnet_group_attr *attr)
 {
 	const struct in6_addr name = IN6_IS_ADDR_UNSPECIFIED(mgid) ? unused_mgid() : *mgid;
 	struct subnet_group *group;
@@ -68,7 +76,7 @@ struct subnet_group *subnet_group_join(const struct in6_addr *mgid)
 		errno = EINVAL;
 		return NULL;
 	}
-	group = group_find(&name) ?: group_create(&name);
+	group = subnet_group_find(&name) ?: group_create(&name, attr);
 	if (group)
 		group->members++;
 	return group;
