@@ -121,14 +121,16 @@ static void note_receive(struct check_cq *cq, struct check_qp *qp, const struct 
 	if (qp && qp->feed) {
 		/* An SRQ may have got its first receive after the QP was connected. */
 		cq_add_feed_demand(cq, qp->feed);
-		receives_complete(qp->feed->queue, wc);
+		receives_complete(qp->feed->queue, wc,
+				  ((struct ibv_qp *)qp->tracked.object)->qp_type == IBV_QPT_UD);
 		if (!wc->status)
 			sends_note_answer(qp);
 		return;
 	}
 	/* With XRC the completion does not name its queue. */
 	TAILQ_FOREACH(feed, &cq->feeds, link)
-		if (feed->queue->owner->kind == KIND_SRQ && receives_complete(feed->queue, wc))
+		if (feed->queue->owner->kind == KIND_SRQ &&
+		    receives_complete(feed->queue, wc, false))
 			return;
 }
 

@@ -177,7 +177,7 @@ void receives_check_all(struct recv_queue *queue);
 void receives_drop_all(struct recv_queue *queue);
 
 /* Returns false if @queue has no such receive. */
-bool receives_complete(struct recv_queue *queue, const struct ibv_wc *wc);
+bool receives_complete(struct recv_queue *queue, const struct ibv_wc *wc, bool is_datagram);
 
 /* These bytes, which may be a posted receive's, are sent at @site; or, with NULL, written. */
 void receives_lend(uint64_t addr, uint64_t length, const struct site *site);

@@ -76,31 +76,41 @@ static void fill(struct check_wr *request)
 }
 
 /*
- * Restores what lies after a message of @received bytes, and returns whether all that was intact.
- * It goes by whole words, as a single byte of someone's data may well equal the filler's.
+ * Restores the message's bytes @from to @to, and returns whether the filler was intact there. It
+ * goes by whole words, as a single byte of someone's data may well equal the filler's.
  */
+static bool restore(const struct filler *filler, uint64_t from, uint64_t to)
+{
+	const uint32_t first =
+		min_u64(max_u64(from, filler->offset) - filler->offset, filler->length);
+	const uint32_t limit =
+		min_u64(max_u64(to, filler->offset) - filler->offset, filler->length);
+	char bytes[FILLER_BYTES];
+	bool intact = true;
+
+	if (first == limit || !memory_peek(filler->piece->addr, bytes, limit))
+		return true;
+	for (uint32_t at = first, end; at < limit; at = end) {
+		end = memcmp(&bytes[at], &pattern()[at], limit - at) != 0 ?
+			      min_u64(align_up(at + 1, WORD_BYTES), limit) :
+			      limit;
+		if (memcmp(&bytes[at], &pattern()[at], end - at) != 0)
+			intact = false;
+		else
+			memory_poke(filler->piece->addr + at, &filler->original[at], end - at);
+	}
+	return intact;
+}
+
+/* Restores what lies after a message of @received bytes, and returns whether all that was intact. */
 static bool unfill(struct check_wr *request, uint64_t received)
 {
 	struct filler *filler = request->filler;
-	bool intact = true;
-	char bytes[FILLER_BYTES];
-	uint32_t first, end;
+	bool intact;
 
 	if (!filler)
 		return true;
-	first = min_u64(max_u64(received, filler->offset) - filler->offset, filler->length);
-	if (first < filler->length && memory_peek(filler->piece->addr, bytes, filler->length)) {
-		for (uint32_t at = first; at < filler->length; at = end) {
-			end = memcmp(&bytes[at], &pattern()[at], filler->length - at) != 0 ?
-				      min_u64(align_up(at + 1, WORD_BYTES), filler->length) :
-				      filler->length;
-			if (memcmp(&bytes[at], &pattern()[at], end - at) != 0)
-				intact = false;
-			else
-				memory_poke(filler->piece->addr + at, &filler->original[at],
-					    end - at);
-		}
-	}
+	intact = restore(filler, received, UINT64_MAX);
 	area_of(filler->piece)->filled = NULL;
 	request->filler = NULL;
 	free(filler);
@@ -228,7 +238,7 @@ void receives_after_post(struct recv_queue *queue, const struct ibv_recv_wr *wr,
 	pthread_mutex_unlock(&queue->post_lock);
 }
 
-bool receives_complete(struct recv_queue *queue, const struct ibv_wc *wc)
+bool receives_complete(struct recv_queue *queue, const struct ibv_wc *wc, bool is_datagram)
 {
 	struct check_wr *request;
 	bool peers_write;
@@ -242,6 +252,9 @@ bool receives_complete(struct recv_queue *queue, const struct ibv_wc *wc)
 	queue->polled = true;
 	if (wc->status != IBV_WC_WR_FLUSH_ERR && !request->settled)
 		request_is_mapped(queue->owner, request);
+	/* On InfiniBand, byte_len counts the room for a GRH even if none was written. */
+	if (request->filler && is_datagram && !(wc->wc_flags & IBV_WC_GRH))
+		restore(request->filler, 0, sizeof(struct ibv_grh));
 	peers_write = request->filler && request->filler->piece->peers_write;
 	if (!wc->status && wc->opcode == IBV_WC_RECV && !unfill(request, wc->byte_len) &&
 	    !peers_write)

@@ -45,6 +45,7 @@ expect_frames() {
 
 u up --adapter connectx-ib --hosts 2 --devices 2
 u run -- "$program" 'ib_*'
+u run --check=recv-buffer -- "$program" 'ib_*_room_*'
 # The XRC ping-pong shares its domain through this file, and may leave it behind.
 # shellcheck disable=SC2034 # for cleanup
 [[ -e /tmp/xrc_domain ]] || leftovers=(/tmp/xrc_domain)
