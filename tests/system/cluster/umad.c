@@ -408,6 +408,8 @@ static void a_group_keeps_its_lid_until_its_last_port_leaves(void **state)
 	expect_eq(mlid_of(call(fd, membership(fd, SET, LID_1, 1, TO_JOIN))), 0xc000);
 
 	expect_status(fd, membership(fd, DELETE, LID_0, 1, TO_JOIN), 0);
+	expect_status(fd, membership(fd, DELETE, LID_0, 1, TO_JOIN), 0);
+	expect_status(fd, membership(fd, DELETE, LID_0, 1, TO_JOIN), 0x200);
 	expect_eq(mlid_of(call(fd, membership(fd, GET, LID_0, 1, 1))), 0xc000);
 	expect_status(fd, membership(fd, DELETE, LID_1, 1, TO_JOIN), 0);
 	expect_status(fd, membership(fd, GET, LID_0, 1, 1), 0x300);

@@ -113,7 +113,8 @@ foreach(host 1 2)
   foreach(measure bw lat)
     add_case(full infiniband_perftest_${measure}_${host} ib_send_bw infiniband ${host} perftest
       ib_send_${measure} ib_write_${measure} ib_read_${measure} ib_atomic_${measure}
-      "ib_send_${measure} -c UC" "ib_write_${measure} -c UC" "ib_send_${measure} -c UD")
+      "ib_send_${measure} -c UC" "ib_write_${measure} -c UC" "ib_send_${measure} -c UD"
+      "ib_send_${measure} -c UD -g")
   endforeach()
 endforeach()
 add_case(quick infiniband_perftest ib_write_bw infiniband 2 perftest ib_write_bw)

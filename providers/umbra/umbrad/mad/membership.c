@@ -25,6 +25,23 @@ struct membership *membership_find(const struct port *port, struct subnet_group 
 	return RB_FIND(membership_tree, &memberships, &key);
 }
 
+uint8_t membership_state(const struct membership *membership)
+{
+	uint8_t state = 0;
+
+	for (unsigned int bit = 0; bit < JOIN_STATE_BITS; bit++)
+		state |= !!membership->joins[bit] << bit;
+	return state;
+}
+
+static void membership_destroy(struct membership *membership)
+{
+	RB_REMOVE(membership_tree, &memberships, membership);
+	num_memberships--;
+	subnet_group_leave(membership->group);
+	free(membership);
+}
+
 static struct membership *membership_create(const struct port *port, const struct in6_addr *mgid,
 					    const struct subnet_group_attr *attr)
 {
@@ -52,20 +69,17 @@ struct membership *membership_join(const struct port *port, const struct in6_add
 	struct membership *membership = membership_find(port, subnet_group_find(mgid)) ?:
 						membership_create(port, mgid, attr);
 
-	if (membership)
-		membership->join_state |= join_state;
+	for (unsigned int bit = 0; membership && bit < JOIN_STATE_BITS; bit++)
+		membership->joins[bit] += join_state >> bit & 1;
 	return membership;
 }
 
 void membership_leave(struct membership *membership, uint8_t join_state)
 {
-	membership->join_state &= ~join_state;
-	if (membership->join_state)
-		return;
-	RB_REMOVE(membership_tree, &memberships, membership);
-	num_memberships--;
-	subnet_group_leave(membership->group);
-	free(membership);
+	for (unsigned int bit = 0; bit < JOIN_STATE_BITS; bit++)
+		membership->joins[bit] -= membership->joins[bit] && (join_state >> bit & 1);
+	if (!membership_state(membership))
+		membership_destroy(membership);
 }
 
 static bool end_one_lost(struct port_event *event)
@@ -77,7 +91,7 @@ static bool end_one_lost(struct port_event *event)
 	membership = RB_NFIND(membership_tree, &memberships, &key);
 	if (!membership || membership->port != event->port)
 		return false;
-	membership_leave(membership, membership->join_state);
+	membership_destroy(membership);
 	return true;
 }
 

@@ -400,7 +400,7 @@ static uint16_t join_group(struct table *table, const struct member_record *want
 	membership = membership_join(port, &wanted->mgid, &attr, join_state);
 	if (!membership)
 		return errno == EINVAL ? SA_INVALID_REQUEST : SA_NO_RESOURCES;
-	add_member(table, wanted, membership->group, membership->join_state);
+	add_member(table, wanted, membership->group, membership_state(membership));
 	return 0;
 }
 
@@ -409,9 +409,9 @@ static uint16_t leave_group(struct table *table, const struct member_record *wan
 {
 	struct membership *membership = membership_find(port, subnet_group_find(&wanted->mgid));
 
-	if (!membership || !(membership->join_state & join_state))
+	if (!membership || !(membership_state(membership) & join_state))
 		return SA_INVALID_REQUEST;
-	add_member(table, wanted, membership->group, membership->join_state & join_state);
+	add_member(table, wanted, membership->group, membership_state(membership) & join_state);
 	membership_leave(membership, join_state);
 	return 0;
 }
