@@ -42,6 +42,7 @@ Requires:       libibverbs-provider-umbra%{?_isa} = %{version}-%{release}
 Recommends:     libibverbs-utils
 Suggests:       binutils
 Suggests:       gcc
+Suggests:       infiniband-diags
 
 %description
 Umbra gives unmodified libibverbs programs a RoCE adapter, for writing and
