@@ -13,6 +13,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "support/process.h"
 #include "system/destroy/unread.h"
 #include "system/shortage/allocator.h"
 
@@ -175,8 +176,11 @@ static void a_destroy_that_fails_says_so_and_leaves_the_object_usable(void **sta
 			objects.side->context, &(struct ibv_alloc_dm_attr){ .length = 8 }));
 		objects.xrcd = expect_created(side_try_xrcd(objects.side, NULL, O_CREAT));
 
+		/* While it is awake it takes commands from shared memory, with no message. */
+		stop_fabric_daemon();
 		expect_ok(pthread_create(&thread, NULL, destroy_in_vain, &objects));
 		expect_ok(pthread_join(thread, NULL));
+		continue_fabric_daemon();
 		sides_reconnect(sender, objects.side);
 		transfer(sender, .opcode = IBV_WR_SEND, .length = 8,
 			 .remote_offset = types[i] == IBV_QPT_UD ? GRH_SIZE : 0);
