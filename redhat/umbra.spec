@@ -39,6 +39,7 @@ BuildRequires:  util-linux
 %endif
 
 Requires:       libibverbs-provider-umbra%{?_isa} = %{version}-%{release}
+Recommends:     libbsd-devel
 Recommends:     libibverbs-utils
 Suggests:       binutils
 Suggests:       gcc
