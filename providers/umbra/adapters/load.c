@@ -9,8 +9,6 @@
 #include "base/util.h"
 #include "runtime/log.h"
 
-#define MELLANOX_OUI 0x0002c9
-
 /* For a link-local address and an IP address, in both versions of RoCE. */
 #define MIN_ROCE_GIDS 4
 

@@ -15,6 +15,8 @@
 #define ODP_SUPPORT_FLUSH (1u << 6)
 #define ODP_SUPPORT_ATOMIC_WRITE (1u << 7)
 
+#define MELLANOX_OUI 0x0002c9
+
 enum gid_layout {
 	GIDS_ADDRESSES, /* a RoCEv2 entry for each IP address */
 	GIDS_ROCE_V2, /* the same, after one for the port's link-local address */

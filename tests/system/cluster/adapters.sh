@@ -42,13 +42,13 @@ profile() {
 	EXPECTED_INLINE=$2 u run "$program" 'all_*'
 }
 
-# These values are in the sources that adapters/builtin.c names.
-profile connectx-ib 828 mlx5_0 "200 Gb/sec (4X HDR)" 20.37.1700 'vendor_part_id: 4123' \
+# These values are in the sources that adapters/builtin.c names. A ConnectX's ids are Umbra's.
+profile connectx-ib 828 mlx5_0 "200 Gb/sec (4X HDR)" 20.37.1700 'vendor_part_id: 30061' \
 	'link_layer: InfiniBand' 'max_sge: 30' 'max_msg_sz: 0x40000000' 'gid_tbl_len: 8$'
 expect_match "the doctor" "^ok +transfer" "$(u doctor)"
 u down
 
-profile connectx-roce 828 mlx5_0 "100 Gb/sec (2X HDR)" 22.36.1010 'vendor_id: 0x02c9' \
+profile connectx-roce 828 mlx5_0 "100 Gb/sec (2X HDR)" 22.36.1010 'vendor_id: 0x2756d' \
 	'maximum available device memory: 131072B' 'GID\[ 2\]: .*RoCE v1' \
 	'GID\[ 3\]: ::ffff:.*RoCE v2'
 u down
@@ -83,7 +83,7 @@ EOF
 u run --adapter "$tmp/small.txt" --devices 2 "$program" 'small_*'
 
 # The second device is the active one, and Umbra reaches only half of its QPs.
-profile "$sample" 220 mlx5_0 "40 Gb/sec (4X FDR10)" 16.35.3006 'vendor_part_id: 4119' \
+profile "$sample" 220 mlx5_0 "40 Gb/sec (4X FDR10)" 16.35.3006 'vendor_part_id: 30061' \
 	'board_id: MT_0000000010' 'max_qp: 131072' 'max_qp_wr: 8192' 'max_sge: 20' 'max_mw: 0' \
 	'atomic_cap: ATOMIC_HCA' 'active_mtu: 2048' 'gid_tbl_len: 16' 'GID\[ 3\]: ::ffff:.*RoCE v2'
 u down

@@ -16,13 +16,16 @@
 static struct ibv_device_attr device_attr(struct umbra_context *ctx)
 {
 	const struct adapter *adapter = &ctx->view->fabric->settings.adapter;
+	/* By a ConnectX's ids perftest decides to call libmlx5, and gives up when that fails. */
+	const struct adapter *identity =
+		adapter->vendor_id == MELLANOX_OUI ? &default_adapter : adapter;
 	struct ibv_device_attr attr = {
 		.node_guid = htobe64(ctx->view->device->node_guid),
 		.sys_image_guid = htobe64(ctx->view->device->node_guid),
 		.max_mr_size = adapter->max_mr_size,
 		.page_size_cap = adapter->page_size_cap,
-		.vendor_id = adapter->vendor_id,
-		.vendor_part_id = adapter->vendor_part_id,
+		.vendor_id = identity->vendor_id,
+		.vendor_part_id = identity->vendor_part_id,
 		.hw_ver = adapter->hw_ver,
 		.max_qp = (int)adapter->max_qp,
 		.max_qp_wr = (int)adapter->max_qp_wr,
