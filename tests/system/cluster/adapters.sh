@@ -37,7 +37,7 @@ profile() {
 	reports "hca_id: $3" "fw_ver: $5" "${@:6}"
 	expect_equal "the rate in sysfs" "$4" "$(u run cat "$sys/ports/1/rate")"
 	if command -v rdma >/dev/null; then
-		expect_match "rdma dev" "$3: node_type ca (protocol ib )?fw $5 " "$(u run rdma dev)"
+		expect_match "rdma dev" "$3: node_type ca (protocol (ib|roce) )?fw $5 " "$(u run rdma dev)"
 	fi
 	EXPECTED_INLINE=$2 u run "$program" 'all_*'
 }
