@@ -26,15 +26,9 @@ static bool given[MAX_RUN_OPTIONS];
 static bool make_up(void)
 {
 	struct umbra_call call = { .op = UMBRA_TOOL_UP };
-	enum answer answer;
 	size_t started;
 
-	if (options_start(up_options, given, &started))
-		return false;
-	answer = ask_daemon(&call);
-	if (answer == ANSWER_NO_DAEMON)
-		cli_fail(EXIT_FAILURE, "the daemon has exited");
-	return answer == ANSWER_GIVEN;
+	return !options_start(up_options, given, &started) && ask_running_daemon(&call);
 }
 
 static int up(int argc, char **argv)

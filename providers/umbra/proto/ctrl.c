@@ -159,7 +159,7 @@ static int cannot_connect(const struct umbra_fabric *fabric, int err, char *why,
 
 struct umbra_hello umbra_hello(enum umbra_role role, uint64_t inode)
 {
-	return (struct umbra_hello){ strtoull(umbra_build_id, NULL, 16), role, inode };
+	return (struct umbra_hello){ umbra_build_number(), role, inode };
 }
 
 static int greet(const struct umbra_fabric *fabric, struct umbra_hello hello, int fd, char *why,

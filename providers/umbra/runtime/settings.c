@@ -3,22 +3,16 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/identity.h"
 #include "base/sys.h"
 
-static uint64_t this_build(void)
-{
-	return strtoull(umbra_build_id, NULL, 16);
-}
-
 static void set_defaults(struct fabric_settings *settings)
 {
 	memset(settings, 0, sizeof(*settings));
-	settings->build = this_build();
+	settings->build = umbra_build_number();
 	settings->num_hosts = 1;
 	settings->num_devices = 1;
 	settings->adapter = default_adapter;
@@ -44,7 +38,8 @@ static bool is_valid(const struct fabric_settings *settings)
 {
 	const struct adapter *adapter = &settings->adapter;
 
-	return settings->build == this_build() && settings->num_hosts - 1 < UMBRA_MAX_HOSTS &&
+	return settings->build == umbra_build_number() &&
+	       settings->num_hosts - 1 < UMBRA_MAX_HOSTS &&
 	       settings->num_devices - 1 < UMBRA_MAX_HOST_DEVICES && has_valid_wire(settings) &&
 	       memchr(adapter->name, '\0', sizeof(adapter->name)) &&
 	       memchr(adapter->device_prefix, '\0', sizeof(adapter->device_prefix)) &&

@@ -39,3 +39,12 @@ enum answer ask_daemon(struct umbra_call *call)
 	close(fd);
 	return err ? cli_fail(ANSWER_FAILED, "%s", call->why) : ANSWER_GIVEN;
 }
+
+bool ask_running_daemon(struct umbra_call *call)
+{
+	enum answer answer = ask_daemon(call);
+
+	if (answer == ANSWER_NO_DAEMON)
+		cli_fail(EXIT_FAILURE, "the daemon has exited");
+	return answer == ANSWER_GIVEN;
+}

@@ -3,6 +3,8 @@
 #ifndef UMBRA_CLI_COMMON_ASK_H
 #define UMBRA_CLI_COMMON_ASK_H
 
+#include <stdbool.h>
+
 #include "proto/ctrl.h"
 
 enum answer {
@@ -13,5 +15,8 @@ enum answer {
 
 /* Makes @call as a tool, on a connection of its own. */
 enum answer ask_daemon(struct umbra_call *call);
+
+/* The same in a fabric that has been entered. Returns false, having printed why, without an answer. */
+bool ask_running_daemon(struct umbra_call *call);
 
 #endif

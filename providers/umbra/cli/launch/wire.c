@@ -53,11 +53,8 @@ static int start(void)
 {
 	uint32_t gid_index;
 	struct umbra_call call = { .op = UMBRA_TOOL_WIRE, CALL_IN(wire), CALL_OUT(gid_index) };
-	enum answer answer = ask_daemon(&call);
 
-	if (answer == ANSWER_NO_DAEMON)
-		cli_fail(EXIT_NO_FABRIC, "the daemon has exited");
-	if (answer != ANSWER_GIVEN)
+	if (!ask_running_daemon(&call))
 		return EXIT_NO_FABRIC;
 	/* Left to itself UCX takes the first IPv4 GID, even if only IPv6 is on the wire. */
 	enter_set_default("UCX_IB_GID_INDEX", cli_format("%u", gid_index));
