@@ -189,6 +189,11 @@ with_rping_status() {
 	return "$(rping_status "$status" "$tmp/rping.out")"
 }
 
+# user_umbra ARGUMENT...: the command under test, as the test's user.
+user_umbra() {
+	"${as_user[@]}" "$umbra" "$@"
+}
+
 # stage FILE: prints the path of a copy that the test's user can read and run.
 stage() {
 	install -m 755 "$1" "$tmp"

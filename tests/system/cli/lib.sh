@@ -6,11 +6,6 @@
 # shellcheck source=tests/support/lib.sh
 . "$(dirname "${BASH_SOURCE[0]}")/../../support/lib.sh"
 
-# user_umbra ARGUMENT...: the command, as the test's user.
-user_umbra() {
-	"${as_user[@]}" "$umbra" "$@"
-}
-
 # expect_failure STATUS REGEX COMMAND...: it says why on standard error, and prints nothing else.
 expect_failure() {
 	local status=0 output

@@ -14,15 +14,11 @@ setup --nobody
 program=$(stage "$1")
 sample=$(stage "$sample")
 
-u() {
-	"${as_user[@]}" "$umbra" "$@"
-}
-
 # reports REGEX...: each matches a line of `ibv_devinfo -v`, with one space between words.
 reports() {
 	local out line
 
-	out=$(u run ibv_devinfo -v 2>&1 | tr -s '\t ' ' ')
+	out=$(user_umbra run ibv_devinfo -v 2>&1 | tr -s '\t ' ' ')
 	for line; do
 		expect_match ibv_devinfo "^ ?$line" "$out"
 	done
@@ -33,43 +29,43 @@ reports() {
 profile() {
 	local sys=/sys/class/infiniband/$3
 
-	u up --adapter "$1" >/dev/null
+	user_umbra up --adapter "$1" >/dev/null
 	reports "hca_id: $3" "fw_ver: $5" "${@:6}"
-	expect_equal "the rate in sysfs" "$4" "$(u run cat "$sys/ports/1/rate")"
+	expect_equal "the rate in sysfs" "$4" "$(user_umbra run cat "$sys/ports/1/rate")"
 	if command -v rdma >/dev/null; then
-		expect_match "rdma dev" "$3: node_type ca (protocol (ib|roce) )?fw $5 " "$(u run rdma dev)"
+		expect_match "rdma dev" "$3: node_type ca (protocol (ib|roce) )?fw $5 " "$(user_umbra run rdma dev)"
 	fi
-	EXPECTED_INLINE=$2 u run "$program" 'all_*'
+	EXPECTED_INLINE=$2 user_umbra run "$program" 'all_*'
 }
 
 # These values are in the sources that adapters/builtin.c names. A ConnectX's ids are Umbra's.
 profile connectx-ib 828 mlx5_0 "200 Gb/sec (4X HDR)" 20.37.1700 'vendor_part_id: 30061' \
 	'link_layer: InfiniBand' 'max_sge: 30' 'max_msg_sz: 0x40000000' 'gid_tbl_len: 8$'
-expect_match "the doctor" "^ok +transfer" "$(u doctor)"
-u down
+expect_match "the doctor" "^ok +transfer" "$(user_umbra doctor)"
+user_umbra down
 
 profile connectx-roce 828 mlx5_0 "100 Gb/sec (2X HDR)" 22.36.1010 'vendor_id: 0x2756d' \
 	'maximum available device memory: 131072B' 'GID\[ 2\]: .*RoCE v1' \
 	'GID\[ 3\]: ::ffff:.*RoCE v2'
-u down
+user_umbra down
 
 profile rxe 512 rxe0 "2.5 Gb/sec (1X SDR)" 0.0.0 'max_cqe: 32767' 'max_srq_sge: 27' \
 	'GID\[ 1\]: ::ffff:.*RoCE v2'
-u down
+user_umbra down
 
 profile e810 101 irdma0 "100 Gb/sec (4X EDR)" 1.74 'max_qp: 4092' 'atomic_cap: ATOMIC_NONE' \
 	'max_srq: 0' 'active_mtu: 1024'
-u run "$program" 'e810_*'
-errors=$(u show errors)
+user_umbra run "$program" 'e810_*'
+errors=$(user_umbra show errors)
 expect_match "a missing feature" "the adapter profile e810 has no UC QPs" "$errors"
 expect_match "a limit" "the limit is 101 in the adapter profile e810" "$errors"
 expect_match "a rule of Linux's" "the adapter profile e810 refuses that" "$errors"
 
 # What Umbra prints, it reads back as the same adapter.
-u run ibv_devinfo -v >"$tmp/e810"
-expect_equal "a profile from Umbra's own output" "$(u show adapters e810 --json)" \
-	"$(u show adapters "$tmp/e810" --json 2>&1 | sed 's/From a file/Intel E810/')"
-u down
+user_umbra run ibv_devinfo -v >"$tmp/e810"
+expect_equal "a profile from Umbra's own output" "$(user_umbra show adapters e810 --json)" \
+	"$(user_umbra show adapters "$tmp/e810" --json 2>&1 | sed 's/From a file/Intel E810/')"
+user_umbra down
 
 cat >"$tmp/small.txt" <<EOF
 like: connectx-roce
@@ -80,14 +76,14 @@ max_mcast_qp_attach: 1
 max_msg_sz: 0x100000
 keys: separate
 EOF
-u run --adapter "$tmp/small.txt" --devices 2 "$program" 'small_*'
+user_umbra run --adapter "$tmp/small.txt" --devices 2 "$program" 'small_*'
 
 # The second device is the active one, and Umbra reaches only half of its QPs.
 profile "$sample" 220 mlx5_0 "40 Gb/sec (4X FDR10)" 16.35.3006 'vendor_part_id: 30061' \
 	'board_id: MT_0000000010' 'max_qp: 131072' 'max_qp_wr: 8192' 'max_sge: 20' 'max_mw: 0' \
 	'atomic_cap: ATOMIC_HCA' 'active_mtu: 2048' 'gid_tbl_len: 16' 'GID\[ 3\]: ::ffff:.*RoCE v2'
-u down
-read_as=$(u show adapters "$sample" --json 2>&1)
+user_umbra down
+read_as=$(user_umbra show adapters "$sample" --json 2>&1)
 expect_match "the sample" '"keys": "separate", "lacks": \[ "uc", "rereg_mr", "srq_resize", "xrc", "atomic_write", "flush", "mw", "mw_type_2", "implicit_odp", "cq_moderation" \]' "$read_as"
 
 # same_after COMMAND...: the sample means the same when it has gone through that filter.
@@ -95,7 +91,7 @@ same_after() {
 	mkdir -p "$tmp/changed"
 	"$@" <"$sample" >"$tmp/changed/profile.txt"
 	expect_equal "the sample after $*" "$read_as" \
-		"$(u show adapters "$tmp/changed/profile.txt" --json 2>&1)"
+		"$(user_umbra show adapters "$tmp/changed/profile.txt" --json 2>&1)"
 }
 
 same_after sed 's/$/\r/'
@@ -110,7 +106,7 @@ answers() {
 	local out status=0
 
 	sed "$3" "$sample" >"$tmp/edited.txt"
-	out=$(u run --adapter "$tmp/edited.txt" true 2>&1) || status=$?
+	out=$(user_umbra run --adapter "$tmp/edited.txt" true 2>&1) || status=$?
 	expect_equal "the status after $3" "$1" "$status"
 	expect_match "the message after $3" "$2" "$out"
 }

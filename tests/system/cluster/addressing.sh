@@ -12,19 +12,15 @@ setup --nobody
 program=$(stage "$1")
 cd "$tmp"
 
-u() {
-	"${as_user[@]}" "$umbra" "$@"
-}
-
 # ping_pong OPTION SERVER...: between hosts 1 and 2. The client's `umbra run` gets OPTION.
 ping_pong() {
 	local port server
 
 	port=$(free_port)
-	u run --host 1 -- "${@:2}" -p "$port" -n 2 >server 2>&1 &
+	user_umbra run --host 1 -- "${@:2}" -p "$port" -n 2 >server 2>&1 &
 	server=$!
 	wait_for_listener "$port" "$server"
-	u run --host 2 ${1:+"$1"} -- "${@:2}" -p "$port" -n 2 127.0.0.1 >client 2>&1 ||
+	user_umbra run --host 2 ${1:+"$1"} -- "${@:2}" -p "$port" -n 2 127.0.0.1 >client 2>&1 ||
 		fail "$2's client: $(<client)"
 	wait "$server" || fail "$2's server: $(<server)"
 }
@@ -43,9 +39,9 @@ expect_frames() {
 	diff -u - <(awk '{ $1 = $1; print }' frames | sort -u) >&2 || fail "the frames of $1 differ"
 }
 
-u up --adapter connectx-ib --hosts 2 --devices 2
-u run -- "$program" 'ib_*'
-u run --check=recv-buffer -- "$program" 'ib_*_room_*'
+user_umbra up --adapter connectx-ib --hosts 2 --devices 2
+user_umbra run -- "$program" 'ib_*'
+user_umbra run --check=recv-buffer -- "$program" 'ib_*_room_*'
 # The XRC ping-pong shares its domain through this file, and may leave it behind.
 # shellcheck disable=SC2034 # for cleanup
 [[ -e /tmp/xrc_domain ]] || leftovers=(/tmp/xrc_domain)
@@ -55,14 +51,14 @@ done
 ping_pong --capture=rc.pcap ibv_rc_pingpong --size 8 --sl 3
 ping_pong --capture=ud.pcap ibv_ud_pingpong --size 8 --gid-idx 0
 # Between the second devices. Nobody listens, so the REQ gets a REJ.
-! u run --host 2 --capture cm.pcap -- rping -c -a 127.101.0.1 -C 1 >client 2>&1 ||
+! user_umbra run --host 2 --capture cm.pcap -- rping -c -a 127.101.0.1 -C 1 >client 2>&1 ||
 	fail "rping has found a server"
-u down
+user_umbra down
 
-u up --adapter connectx-roce --hosts 2 --devices 2
-u run -- "$program" 'roce_*'
+user_umbra up --adapter connectx-roce --hosts 2 --devices 2
+user_umbra run -- "$program" 'roce_*'
 ping_pong --capture=v1.pcap ibv_rc_pingpong --size 8 --gid-idx 0 --ib-dev mlx5_1
-u down
+user_umbra down
 
 # A file has one header, of 24 bytes.
 cat rc.pcap <(tail -qc +25 ud.pcap cm.pcap) >ib.pcap

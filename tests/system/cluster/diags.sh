@@ -11,13 +11,9 @@
 command -v ibnetdiscover >/dev/null || missing infiniband-diags
 setup --nobody
 
-u() {
-	"${as_user[@]}" "$umbra" "$@"
-}
-
 # on HOST COMMAND...
 on() {
-	u run --host "$1" -- "${@:2}"
+	user_umbra run --host "$1" -- "${@:2}"
 }
 
 # counter NAME PERFQUERY-ARGUMENT...
@@ -30,11 +26,11 @@ pongs() {
 	[[ $(on 1 ibping -f -c 1 -t 100 "$1") == *"1 received"* ]]
 }
 
-expect_equal "RoCE's nodes" "rdma_cm uverbs0" "$(u run --adapter connectx-roce ls /dev/infiniband | xargs)"
+expect_equal "RoCE's nodes" "rdma_cm uverbs0" "$(user_umbra run --adapter connectx-roce ls /dev/infiniband | xargs)"
 expect_equal "a lone host's description" "${HOSTNAME%%.*} mlx5_0" \
-	"$(u run --adapter connectx-ib cat /sys/class/infiniband/mlx5_0/node_desc)"
+	"$(user_umbra run --adapter connectx-ib cat /sys/class/infiniband/mlx5_0/node_desc)"
 
-u up --adapter connectx-ib --hosts 2 --devices 2
+user_umbra up --adapter connectx-ib --hosts 2 --devices 2
 guid=$(on 2 ibstat -p mlx5_1)
 expect_match "ibstat" 'Base lid: 5$' "$(on 2 ibstat mlx5_1)"
 expect_match "ibaddr" '^GID fe80::.* LID start 0x5 end 0x5$' "$(on 2 ibaddr -C mlx5_1)"
@@ -69,27 +65,27 @@ expect_equal "a counter that was not selected" 10240 "$(counter PortRcvData 4 1)
 expect_equal "the extended counter" 10240 "$(counter PortXmitData -x 4 1)"
 expect_equal "the switch's end" 10240 "$(counter PortRcvData 1 3)"
 
-u fault port down host 2 dev mlx5_1 >/dev/null
+user_umbra fault port down host 2 dev mlx5_1 >/dev/null
 expect_match "a link that is down" '^ +1 +4\[.* Down/ +Polling\)' "$(on 1 iblinkinfo)"
 expect_equal "adapters that answer" 3 "$(on 1 ibhosts | wc -l)"
 ! pongs 5 || fail "a port that is down has answered a ping"
 expect_equal "the times that it went down" 1 "$(counter LinkDownedCounter 1 4)"
-u fault port up host 2 dev mlx5_1 >/dev/null
+user_umbra fault port up host 2 dev mlx5_1 >/dev/null
 wait_until pongs 5
 
-u fault partition host 1 host 2 >/dev/null
+user_umbra fault partition host 1 host 2 >/dev/null
 ! pongs 5 || fail "a ping has crossed a partition"
-u fault clear >/dev/null
+user_umbra fault clear >/dev/null
 
-u fault device remove host 2 dev mlx5_1 >/dev/null
+user_umbra fault device remove host 2 dev mlx5_1 >/dev/null
 wait_until has_ended "$server"
 expect_equal "what a removal leaves" "abi_version umad0" "$(on 2 ls /sys/class/infiniband_mad | xargs)"
-u fault device add host 2 dev mlx5_1 >/dev/null
+user_umbra fault device add host 2 dev mlx5_1 >/dev/null
 expect_match "a device that is back" 'LID start 0x5 ' "$(on 2 ibaddr -C mlx5_1)"
-u down
+user_umbra down
 
 # More ports than a switch can have.
-u up --adapter connectx-ib --hosts 150 --devices 2
+user_umbra up --adapter connectx-ib --hosts 150 --devices 2
 out=$(on 150 ibnetdiscover -l)
 expect_equal "adapters under leaves" 300 "$(grep -c '^Ca' <<<"$out")"
 expect_equal "a spine and its leaves" 4 "$(grep -c '^Switch' <<<"$out")"

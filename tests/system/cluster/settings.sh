@@ -8,26 +8,22 @@
 
 setup --nobody
 
-u() {
-	"${as_user[@]}" "$umbra" "$@"
-}
-
 # devices [OPTION...]: the names that libibverbs lists.
 devices() {
-	u run "$@" ibv_devices | awk 'NR > 2 { print $1 }' | xargs
+	user_umbra run "$@" ibv_devices | awk 'NR > 2 { print $1 }' | xargs
 }
 
 # refused STATUS REGEX ARGUMENT...
 refused() {
 	local out status=0
 
-	out=$(u "${@:3}" 2>&1) || status=$?
+	out=$(user_umbra "${@:3}" 2>&1) || status=$?
 	expect_equal "the status of '${*:3}'" "$1" "$status"
 	expect_match "the message of '${*:3}'" "$2" "$out"
 }
 
 has_traffic() {
-	u show port --json | grep -q '"bytes": [1-9]'
+	user_umbra show port --json | grep -q '"bytes": [1-9]'
 }
 
 kill_daemon() {
@@ -44,7 +40,7 @@ refused 2 'from 1 to 256' run --host 0 true
 expect_equal "three devices" "umbra0 umbra1 umbra2" "$(devices --devices 3)"
 expect_equal "an adapter's names" "mlx5_0" "$(devices --adapter connectx-roce)"
 expect_equal "no option" "umbra0" "$(devices)"
-expect_equal "the nodes" "rdma_cm uverbs0" "$(u run ls /dev/infiniband | xargs)"
+expect_equal "the nodes" "rdma_cm uverbs0" "$(user_umbra run ls /dev/infiniband | xargs)"
 refused 125 'there is no host 2' run --host 2 true
 
 # One that is in use is joined, unless an option contradicts it.
@@ -61,7 +57,7 @@ wait $!
 # Commands that start together with one option do not take each other for users of another fabric.
 pids=()
 for _ in 1 2 3 4 5 6; do
-	u run --devices 4 test -c /dev/infiniband/uverbs3 &
+	user_umbra run --devices 4 test -c /dev/infiniband/uverbs3 &
 	pids+=($!)
 done
 for pid in "${pids[@]}"; do
@@ -72,30 +68,30 @@ done
 for _ in 1 2 3 4 5; do
 	winners=$(
 		for n in 2 3 4 5; do
-			u up --hosts $n 2>/dev/null && echo $n &
+			user_umbra up --hosts $n 2>/dev/null && echo $n &
 		done
 		wait
 	)
-	expect_equal "the commands that succeeded" "$(u show hosts | tail -n +2 | wc -l)" "$winners"
-	u down
+	expect_equal "the commands that succeeded" "$(user_umbra show hosts | tail -n +2 | wc -l)" "$winners"
+	user_umbra down
 done
 
 # A host has a name too, and means nothing in another fabric or a later one.
-u up --hosts 3
-expect_equal "a host by its name" host3 "$(u run --host host3 uname -n)"
+user_umbra up --hosts 3
+expect_equal "a host by its name" host3 "$(user_umbra run --host host3 uname -n)"
 refused 125 "no host 'host4'" run --host host4 true
-u run --host 3 env UMBRA_DIR="$tmp/other" "$umbra" run test -c /dev/infiniband/uverbs0 ||
+user_umbra run --host 3 env UMBRA_DIR="$tmp/other" "$umbra" run test -c /dev/infiniband/uverbs0 ||
 	fail "a command on host 3 cannot use a separate fabric"
 remove_fabric "$tmp/other"
-u run --host 3 sh -c "'$umbra' down && '$umbra' up --hosts 2" ||
+user_umbra run --host 3 sh -c "'$umbra' down && '$umbra' up --hosts 2" ||
 	fail "a command on host 3 cannot bring up a smaller fabric"
 
 # Taking it down ends traffic, and a program that is left does not hold up the next fabric.
 port=$(free_port)
-u run --host 1 timeout 20 ibv_rc_pingpong -g 0 -p "$port" -n 2000000000 >"$tmp/server" 2>&1 &
+user_umbra run --host 1 timeout 20 ibv_rc_pingpong -g 0 -p "$port" -n 2000000000 >"$tmp/server" 2>&1 &
 server=$!
 wait_for_listener "$port" $server
-u run --host 2 timeout 20 ibv_rc_pingpong -g 0 -p "$port" -n 2000000000 host1 >/dev/null 2>&1 &
+user_umbra run --host 2 timeout 20 ibv_rc_pingpong -g 0 -p "$port" -n 2000000000 host1 >/dev/null 2>&1 &
 client=$!
 "${as_user[@]}" "$umbra" run sh -c "echo >$tmp/started; cat $tmp/finish" &
 read -r <"$tmp/started"
@@ -104,17 +100,17 @@ refused 0 '2 open contexts have lost the device' down
 wait $server $client || true
 expect_match "the server's end" 'Failed status' "$(<"$tmp/server")"
 
-u up --hosts 256 --devices 2 --adapter connectx-ib
+user_umbra up --hosts 256 --devices 2 --adapter connectx-ib
 echo >"$tmp/finish"
-u up --hosts 256
+user_umbra up --hosts 256
 refused 125 'is up with other settings.*umbra down' run --adapter rxe true
 lid=/sys/class/infiniband/mlx5_1/ports/1/lid
-expect_equal "the last LID" 0x201 "$(u run --host 256 cat $lid)"
-expect_equal "a nested command's host" 0x7 "$(u run --host 3 "$umbra" run cat $lid)"
+expect_equal "the last LID" 0x201 "$(user_umbra run --host 256 cat $lid)"
+expect_equal "a nested command's host" 0x7 "$(user_umbra run --host 3 "$umbra" run cat $lid)"
 kill_daemon
 expect_equal "after a restart" "mlx5_0 mlx5_1" "$(devices --host 3)"
 kill_daemon
-expect_equal "ports, with no daemon left" 512 "$(u show port | tail -n +2 | wc -l)"
+expect_equal "ports, with no daemon left" 512 "$(user_umbra show port | tail -n +2 | wc -l)"
 
 # A cleaner of temporary files does not take it down.
 rm -r "$UMBRA_DIR/sys/hosts/256/sys/devices"
@@ -124,7 +120,7 @@ wait_until test -s "$UMBRA_DIR/settings"
 kill_daemon
 expect_equal "after a cleaner" "mlx5_0 mlx5_1" "$(devices --host 200)"
 
-u down
+user_umbra down
 flock --nonblock "$UMBRA_DIR/lock" true || fail "the daemon has outlived the fabric"
 refused 0 'no fabric is up' down
 expect_equal "after down" "umbra0" "$(devices)"
